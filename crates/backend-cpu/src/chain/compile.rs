@@ -1,0 +1,243 @@
+//! Compiles a chain's nodes to accumulator code.
+
+use quadrel_graph::passes::Operand;
+use quadrel_graph::{Binary, DType, NodeId, Op, Stride};
+use rustc_hash::FxHashMap;
+
+use super::interpret::{Instruction, ROWS, interpret};
+use super::stage::{Origin, SLACK, Staged};
+use super::{BLOCK, Chain, MAX_SLOTS, Repeated, Slot, functions};
+use crate::kernels;
+use crate::lower::Lowering;
+use crate::plan::Place;
+use crate::simd::{MAX_WIDTH, with_isa};
+
+/// How the chain will be run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Over consecutive elements.
+    Flat,
+    /// Likewise, with the last value going to a reduction.
+    Reduced,
+    /// Over panels of the matrix `product`, which has this many columns.
+    Epilogue { product: NodeId, columns: usize },
+}
+
+pub struct Compiler<'a, 'b> {
+    lowering: &'a mut Lowering<'b>,
+    mode: Mode,
+    code: Vec<Instruction>,
+    slots: Vec<Slot>,
+    scratch_bytes: usize,
+    operands: FxHashMap<Operand, u8>,
+    /// The chain's own values that have been put in a slot.
+    saved: FxHashMap<NodeId, u8>,
+    /// The node in the accumulator, and whether anything after the next node reads it.
+    held: Option<(NodeId, bool)>,
+}
+
+impl<'a, 'b> Compiler<'a, 'b> {
+    pub fn new(lowering: &'a mut Lowering<'b>, mode: Mode) -> Self {
+        let (operands, saved) = Default::default();
+        Self {
+            lowering,
+            mode,
+            code: Vec::new(),
+            slots: Vec::new(),
+            scratch_bytes: 0,
+            operands,
+            saved,
+            held: None,
+        }
+    }
+
+    /// Whether `nodes` can run over panels of a matrix with this many columns, where nothing can be staged.
+    pub fn fits_panels(lowering: &Lowering<'_>, nodes: &[NodeId], stored: &[NodeId], columns: usize) -> bool {
+        let readable = |operand: Operand| match lowering.graph[operand.node].op {
+            Op::Fill(..) => true,
+            Op::Iota(_) => false,
+            _ if nodes.contains(&operand.node) => true,
+            _ => {
+                let regular =
+                    operand.layout.is_contiguous() || is_scalar(&operand) || is_row(&operand, columns);
+                regular && lowering.dtype(operand.node) != DType::Bool
+            }
+        };
+        let writable = stored.iter().all(|&id| lowering.dtype(id) != DType::Bool);
+        writable && nodes.iter().flat_map(|&id| lowering.views.operands(id)).all(readable)
+    }
+
+    pub fn copy(mut self, operand: &Operand, to: Place) -> Chain {
+        self.load(operand);
+        self.store(to, self.lowering.dtype(operand.node));
+        self.finish()
+    }
+
+    pub fn chain(mut self, nodes: &[NodeId], stored: &[NodeId]) -> Chain {
+        if let Mode::Epilogue { product, .. } = self.mode {
+            let slot = self.add(Slot::Linked);
+            self.saved.insert(product, slot);
+        }
+        let operands: Vec<_> = nodes.iter().map(|&id| self.lowering.views.operands(id)).collect();
+        for (index, &id) in nodes.iter().enumerate() {
+            self.compute(id, &operands[index]);
+            if stored.contains(&id) {
+                let home = self.lowering.home(id);
+                let slot = self.store(home, self.lowering.dtype(id));
+                self.saved.insert(id, slot);
+            }
+            let read_later = operands.iter().skip(index + 2).flatten().any(|operand| operand.node == id);
+            self.held = Some((id, read_later));
+        }
+        if self.mode == Mode::Reduced {
+            let slot = self.add(Slot::Linked);
+            self.code.push(Instruction::Store(slot));
+        }
+        self.finish()
+    }
+
+    /// Leaves node `id` in the accumulator.
+    fn compute(&mut self, id: NodeId, operands: &[Operand]) {
+        if let Some((held, true)) = self.held {
+            self.save(held);
+        }
+        let (level, dtype) = (self.lowering.level(), self.lowering.dtype(operands[0].node));
+        let (first, instruction) = match (&self.lowering.graph[id].op, operands) {
+            (&Op::Unary(op), [a]) => (a, with_isa!(level, S => functions::unary::<S>(op, dtype))),
+            (&Op::Cast(to), [a]) => (a, with_isa!(level, S => functions::cast::<S>(dtype, to))),
+            (Op::Binary(Binary::Mul), [a, b]) if a == b && dtype == DType::F32 => {
+                (a, Some(Instruction::Square))
+            }
+            (&Op::Binary(op), [a, b]) => match functions::swapped(op, dtype) {
+                Some(swapped) if self.holds(b) => (b, Some(swapped(self.slot(a)))),
+                _ => (a, Some(with_isa!(level, S => functions::binary::<S>(op, dtype, self.slot(b))))),
+            },
+            (&Op::Compare(op), [a, b]) => {
+                (a, Some(with_isa!(level, S => functions::compare::<S>(op, dtype, self.slot(b)))))
+            }
+            (Op::Select, [a, b, c]) => (a, Some(Instruction::Select(self.slot(b), self.slot(c)))),
+            (op, [a]) if op.is_view() => (a, None),
+            (op, _) => unreachable!("{op} is not elementwise"),
+        };
+        self.load(first);
+        self.code.extend(instruction);
+    }
+
+    fn holds(&self, operand: &Operand) -> bool {
+        self.held.is_some_and(|(held, _)| held == operand.node)
+    }
+
+    fn load(&mut self, operand: &Operand) {
+        if !self.holds(operand) {
+            let slot = self.slot(operand);
+            self.code.push(Instruction::Load(slot));
+        }
+    }
+
+    fn store(&mut self, to: Place, dtype: DType) -> u8 {
+        let slot = match dtype {
+            DType::Bool => Slot::Bools(to, self.scratch(BLOCK)),
+            DType::F32 | DType::I32 => Slot::Dense(to),
+        };
+        let slot = self.add(slot);
+        self.code.push(Instruction::Store(slot));
+        slot
+    }
+
+    /// Puts the accumulator, which holds `id`, in a slot unless it is in one.
+    fn save(&mut self, id: NodeId) {
+        if !self.saved.contains_key(&id) {
+            let temporary = Slot::Temporary(self.scratch(ROWS * MAX_WIDTH));
+            let slot = self.add(temporary);
+            self.code.push(Instruction::Store(slot));
+            self.saved.insert(id, slot);
+        }
+    }
+
+    /// The slot from which an operand can be read.
+    fn slot(&mut self, operand: &Operand) -> u8 {
+        if self.holds(operand) {
+            self.save(operand.node);
+        }
+        if let Some(&slot) = self.saved.get(&operand.node).or(self.operands.get(operand)) {
+            return slot;
+        }
+        let slot = self.outside(operand);
+        let slot = self.add(slot);
+        self.operands.insert(operand.clone(), slot);
+        slot
+    }
+
+    fn outside(&mut self, operand: &Operand) -> Slot {
+        let origin = match (&self.lowering.graph[operand.node].op, self.lowering.dtype(operand.node)) {
+            (Op::Fill(value, _), dtype) => {
+                let bits = if dtype == DType::Bool { (value.bits() as f32).to_bits() } else { value.bits() };
+                return Slot::Constant(Box::new(Repeated([bits; MAX_WIDTH])));
+            }
+            (Op::Iota(_), _) => Origin::Iota,
+            (_, DType::Bool) => Origin::Bools(self.lowering.home(operand.node)),
+            _ if operand.layout.is_contiguous() || kernels::transposes(self.lowering, operand) => {
+                return Slot::Dense(self.lowering.dense(operand));
+            }
+            _ => {
+                let home = self.lowering.home(operand.node);
+                let first = Place { offset: operand.layout.offset * size_of::<f32>(), ..home };
+                match self.mode {
+                    _ if is_scalar(operand) => return Slot::Scalar(first, self.scratch(MAX_WIDTH)),
+                    Mode::Epilogue { columns, .. } if is_row(operand, columns) => return Slot::Row(first),
+                    _ => Origin::Words(home),
+                }
+            }
+        };
+        Slot::Staged(Staged::new(origin, &operand.layout), self.scratch(BLOCK + SLACK))
+    }
+
+    fn add(&mut self, slot: Slot) -> u8 {
+        assert!(self.slots.len() < MAX_SLOTS, "fusion keeps chains within the limit");
+        self.slots.push(slot);
+        (self.slots.len() - 1) as u8
+    }
+
+    fn scratch(&mut self, elements: usize) -> usize {
+        let start = self.scratch_bytes;
+        self.scratch_bytes += elements * size_of::<f32>();
+        start
+    }
+
+    fn finish(self) -> Chain {
+        let Self { lowering, code, slots, scratch_bytes, .. } = self;
+        let level = lowering.level();
+        let arithmetic = code.iter().map(|instruction| match instruction {
+            Instruction::Call(..) => 12,
+            Instruction::Div(_) | Instruction::DivInto(_) | Instruction::Sqrt => 4,
+            _ => 1,
+        });
+        let traffic = slots.iter().map(|slot| match slot {
+            Slot::Dense(_) => 2,
+            Slot::Staged(..) | Slot::Bools(..) => 6,
+            _ => 0,
+        });
+        Chain {
+            cost: arithmetic.sum::<usize>() * 16 / level.lanes() + traffic.sum::<usize>(),
+            staged: slots.iter().any(|slot| matches!(slot, Slot::Staged(..) | Slot::Bools(..))),
+            interpreter: with_isa!(level, S => interpret::<S>),
+            width: level.width(),
+            code,
+            slots,
+            scratch_bytes,
+        }
+    }
+}
+
+fn is_scalar(operand: &Operand) -> bool {
+    operand.layout.collapsed().axes.iter().all(|axis| axis.step == 0)
+}
+
+/// Whether an operand is one row of this many columns, repeated for every row of a matrix.
+pub fn is_row(operand: &Operand, columns: usize) -> bool {
+    let row = Stride { len: columns, step: 1 };
+    match operand.layout.collapsed().axes[..] {
+        [Stride { step: 0, .. }, inner] | [inner] if inner == row => true,
+        _ => columns == 1 && is_scalar(operand),
+    }
+}

@@ -1,0 +1,81 @@
+//! Brings operands that are broadcast, strided, generated or narrow into the form that the interpreter reads.
+
+use std::ops::Range;
+use std::slice;
+
+use quadrel_graph::Strided;
+
+use crate::kernels::Runs;
+use crate::plan::{Frame, Place};
+
+/// A staging area extends this many elements past its block, so short runs can be written in one go.
+pub const SLACK: usize = 16;
+
+pub enum Origin {
+    Words(Place),
+    Bools(Place),
+    /// Each element is its own position.
+    Iota,
+}
+
+pub struct Staged {
+    origin: Origin,
+    runs: Runs,
+}
+
+impl Staged {
+    pub fn new(origin: Origin, layout: &Strided) -> Self {
+        Self { origin, runs: Runs::new(layout) }
+    }
+
+    /// # Safety
+    /// As for [`Step::run`](crate::plan::Step::run), and `to` has room for `elements` and the slack.
+    pub unsafe fn read(&self, frame: Frame<'_>, elements: Range<usize>, to: *mut u32) {
+        let step = self.runs.step();
+        // SAFETY: the layout's positions lie inside the origin.
+        unsafe {
+            match self.origin {
+                Origin::Words(place) if step == 0 => self.runs.visit(elements, |position, done, len| {
+                    let repeated = [*frame.at::<u32>(place).add(position); SLACK];
+                    (0..len)
+                        .step_by(SLACK)
+                        .for_each(|at| to.add(done + at).cast::<[u32; SLACK]>().write(repeated));
+                }),
+                Origin::Words(place) => {
+                    self.convert(elements, to, |position| *frame.at::<u32>(place).add(position))
+                }
+                Origin::Bools(place) => {
+                    let from = frame.at::<u8>(place);
+                    self.convert(elements, to, |position| f32::from(*from.add(position)).to_bits());
+                }
+                Origin::Iota => self.convert(elements, to, |position| position as u32),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `to` has room for `elements`.
+    #[inline(always)]
+    unsafe fn convert(&self, elements: Range<usize>, to: *mut u32, element: impl Fn(usize) -> u32) {
+        let step = self.runs.step();
+        self.runs.visit(elements, |position, done, len| {
+            // SAFETY: the runs add up to `elements`.
+            let run = unsafe { slice::from_raw_parts_mut(to.add(done), len) }.iter_mut().enumerate();
+            // Apart, so that the common case vectorizes.
+            if step == 1 {
+                run.for_each(|(index, word)| *word = element(position + index));
+            } else {
+                run.for_each(|(index, word)| {
+                    *word = element(position.wrapping_add_signed(index as isize * step))
+                });
+            }
+        });
+    }
+}
+
+/// # Safety
+/// Both hold `len` elements.
+pub unsafe fn narrow(from: *const u32, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    (0..len).for_each(|index| unsafe { to.add(index).write(u8::from(*from.add(index) != 0)) });
+}

@@ -1,0 +1,141 @@
+//! The register tile: the one loop in which the multiplications happen.
+
+use fearless_simd::prelude::*;
+
+use crate::simd::{Isa, math};
+
+/// Every tile height divides this.
+pub const ROW_GRAIN: usize = 24;
+
+/// Some rows of the left factor times one panel of the right.
+pub struct Strip {
+    pub rows: usize,
+    /// At most a tile's width.
+    pub columns: usize,
+    pub depth: usize,
+    pub a: *const f32,
+    /// From one row of `a` to the next, and from one depth to the next.
+    pub a_strides: [usize; 2],
+    /// Each row is readable up to a whole number of vectors.
+    pub b: *const f32,
+    pub b_stride: usize,
+    pub c: *mut f32,
+    pub c_stride: usize,
+    /// Whether to go on from the sums in `c`. The order of additions is then the same however depth is cut.
+    pub resume: bool,
+    /// One value for each column, or null.
+    pub bias: *const f32,
+    pub relu: bool,
+}
+
+/// # Safety
+/// The processor has `S`, and the strip's matrices are in bounds.
+pub unsafe fn multiply<S: Isa>(strip: &Strip) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match strip.columns.div_ceil(S::LANES) {
+            1 => tiles::<S, 8, 1>(strip),
+            _ if S::VECTORS == 2 => tiles::<S, 6, 2>(strip),
+            2 => tiles::<S, 8, 2>(strip),
+            3 => tiles::<S, 8, 3>(strip),
+            _ => tiles::<S, 6, 4>(strip),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(strip: &Strip) {
+    // SAFETY: the tiles cover the strip's rows exactly.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            |simd| {
+                let mut row = 0;
+                while row < strip.rows {
+                    row += match strip.rows - row {
+                        rest if rest >= ROWS => tile::<S, ROWS, VECTORS>(simd, strip, row),
+                        4.. => tile::<S, 4, VECTORS>(simd, strip, row),
+                        2.. => tile::<S, 2, VECTORS>(simd, strip, row),
+                        _ => tile::<S, 1, VECTORS>(simd, strip, row),
+                    };
+                }
+            },
+        );
+    }
+}
+
+/// Computes `ROWS` rows from `first` on, and returns their number.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
+unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    strip: &Strip,
+    first: usize,
+) -> usize {
+    let &Strip { a_strides: [a_row, a_depth], b_stride, c_stride, .. } = strip;
+    let last_lanes = strip.columns - (VECTORS - 1) * S::LANES;
+    let lanes = |vector: usize| if vector + 1 < VECTORS { S::LANES } else { last_lanes };
+    let c = strip.c.wrapping_add(first * c_stride);
+    let c = |row: usize, vector: usize| c.wrapping_add(row * c_stride + vector * S::LANES);
+    let mut sums = [[simd.splat(0.0); VECTORS]; ROWS];
+    macro_rules! each {
+        (|$row:ident, $vector:ident| $body:expr) => {
+            for $row in 0..ROWS {
+                for $vector in 0..VECTORS {
+                    $body;
+                }
+            }
+        };
+    }
+
+    // SAFETY: the strip is in bounds, and `c` and the bias are touched only up to its last column.
+    unsafe {
+        if strip.resume {
+            each!(|row, vector| sums[row][vector] = simd.load_first(lanes(vector), c(row, vector)));
+        }
+        let (mut a, mut b) = (strip.a.wrapping_add(first * a_row), strip.b);
+        for _ in 0..strip.depth {
+            let mut across = [simd.splat(0.0); VECTORS];
+            for vector in 0..VECTORS {
+                across[vector] = simd.load(b.add(vector * S::LANES));
+            }
+            each!(|row, vector| {
+                sums[row][vector] = simd.splat(*a.add(row * a_row)).mul_add(across[vector], sums[row][vector])
+            });
+            (a, b) = (a.wrapping_add(a_depth), b.wrapping_add(b_stride));
+        }
+        if !strip.bias.is_null() {
+            each!(|row, vector| sums[row][vector] +=
+                simd.load_first(lanes(vector), strip.bias.add(vector * S::LANES)));
+        }
+        if strip.relu {
+            each!(|row, vector| sums[row][vector] = math::relu(simd, sums[row][vector]));
+        }
+        each!(|row, vector| simd.store_first(lanes(vector), c(row, vector), sums[row][vector]));
+    }
+    ROWS
+}
+
+/// Copies `[depth, columns]` to a panel, filling each row up with zeros to a whole number of vectors.
+///
+/// # Safety
+/// The processor has `S`, and both are in bounds.
+pub unsafe fn pack<S: Isa>(from: *const f32, stride: usize, [depth, columns]: [usize; 2], to: *mut f32) {
+    let vectors = columns.div_ceil(S::LANES);
+    // SAFETY: the caller's promise.
+    unsafe {
+        S::enter(
+            #[inline(always)]
+            |simd| {
+                for row in 0..depth {
+                    for vector in (0..S::VECTORS).filter(|&vector| vector < vectors) {
+                        let at = vector * S::LANES;
+                        let values =
+                            simd.load_first((columns - at).min(S::LANES), from.add(row * stride + at));
+                        simd.store(to.add(row * vectors * S::LANES + at), values);
+                    }
+                }
+            },
+        );
+    }
+}

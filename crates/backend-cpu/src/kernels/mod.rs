@@ -1,0 +1,17 @@
+//! The kernels other than chains and matrix products. Each function here lowers one node to steps.
+
+mod copy;
+mod cumsum;
+mod index;
+mod reduce;
+mod runs;
+mod softmax;
+mod top_k;
+
+pub use self::copy::{concat, materialize, paste, spread, transposes};
+pub use self::cumsum::cumsum;
+pub use self::index::{gather, scatter};
+pub use self::reduce::reduce;
+pub use self::runs::Runs;
+pub use self::softmax::softmax;
+pub use self::top_k::top_k;

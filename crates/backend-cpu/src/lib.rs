@@ -1,0 +1,93 @@
+//! Quadrel's CPU backend.
+//!
+//! A graph is fused and scheduled by the shared passes, then each kernel is lowered to steps over raw memory.
+//! Every decision (instruction set, tiling, threads, addresses) is made once, when the plan is compiled.
+
+#![expect(unsafe_code, reason = "kernels work on raw memory, from several threads at once")]
+
+mod arena;
+mod chain;
+mod gemm;
+mod kernels;
+mod lower;
+mod memory;
+mod plan;
+mod pool;
+mod simd;
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::thread::available_parallelism;
+
+use quadrel_graph::{Backend, Buffer, Error, Graph, Plan, Result, Spec};
+
+use crate::memory::Block;
+use crate::pool::Pool;
+pub use crate::simd::SimdLevel;
+
+/// The CPU backend. By default it uses every core and the widest instructions that the processor has.
+///
+/// Results do not depend on the number of threads. They may differ in rounding between SIMD levels.
+#[derive(Clone)]
+pub struct Cpu {
+    level: SimdLevel,
+    pool: Arc<Pool>,
+}
+
+impl Default for Cpu {
+    fn default() -> Self {
+        let threads = available_parallelism().map_or(1, NonZeroUsize::get);
+        Self { level: SimdLevel::available()[0], pool: Arc::new(Pool::new(threads)) }
+    }
+}
+
+impl Cpu {
+    /// Uses this many threads, the caller's included.
+    pub fn threads(self, threads: usize) -> Result<Self> {
+        if !(1..=Pool::MAX_THREADS).contains(&threads) {
+            return Err(Error::argument("threads", format_args!("1 to {}", Pool::MAX_THREADS), threads));
+        }
+        Ok(Self { pool: Arc::new(Pool::new(threads)), ..self })
+    }
+
+    /// Uses these instructions, which must be among [`SimdLevel::available`].
+    pub fn simd(self, level: SimdLevel) -> Result<Self> {
+        let available = SimdLevel::available();
+        if !available.contains(&level) {
+            let wanted = format_args!("a level that this processor has, one of {available:?}");
+            return Err(Error::argument("simd", wanted, level));
+        }
+        Ok(Self { level, ..self })
+    }
+}
+
+impl fmt::Display for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let threads = self.pool.threads();
+        write!(f, "CPU ({}, {threads} thread{})", self.level, if threads == 1 { "" } else { "s" })
+    }
+}
+
+impl Backend for Cpu {
+    fn upload(&self, _: &Spec, bytes: &[u8]) -> Result<Buffer> {
+        Block::copy_of(bytes).map(Buffer::new)
+    }
+
+    fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+        read(Block::of(buffer)?.bytes());
+        Ok(())
+    }
+
+    fn arena(&self, bytes: usize) -> Result<Buffer> {
+        Block::zeroed(bytes).map(Buffer::new)
+    }
+
+    fn prepare(&self, graph: Graph) -> Result<Graph> {
+        gemm::pack_weights(&graph, self.level)
+    }
+
+    fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
+        Ok(Arc::new(lower::lower(graph, self)))
+    }
+}

@@ -1,0 +1,218 @@
+//! Runs lowered steps over a table of addresses.
+
+use std::cell::Cell;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use quadrel_graph::{Buffer, Error, Plan, Result};
+
+use crate::memory::Block;
+use crate::pool::Pool;
+
+/// An address that is known once a run's buffers are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Numbers the inputs, then the outputs, then the temporaries.
+    pub value: usize,
+    /// In bytes.
+    pub offset: usize,
+}
+
+/// One pass over memory, cut into independent tasks.
+pub trait Step: Send + Sync {
+    /// How many tasks there are.
+    fn tasks(&self) -> usize;
+
+    /// Checks the inputs' values before any task runs.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn check(&self, _frame: Frame<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// # Safety
+    /// `frame` belongs to the plan that this step was lowered for, the steps before it have run, `check` has
+    /// passed, and no other thread runs the same task or shares the frame's scratch. A step's places then
+    /// hold as many elements as their nodes' specs say, which is what its kernel relies on.
+    unsafe fn run(&self, frame: Frame<'_>, task: usize);
+}
+
+/// The memory of one run, as one thread sees it.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    values: &'a [*mut u8],
+    scratch: *mut u8,
+}
+
+// SAFETY: the tasks of a step write disjoint elements, and each thread gets its own scratch.
+unsafe impl Sync for Frame<'_> {}
+
+impl Frame<'_> {
+    #[inline(always)]
+    pub fn at<T>(self, place: Place) -> *mut T {
+        self.values[place.value].wrapping_add(place.offset).cast()
+    }
+
+    /// This thread's working memory, from `offset` bytes on.
+    #[inline(always)]
+    pub fn scratch<T>(self, offset: usize) -> *mut T {
+        self.scratch.wrapping_add(offset).cast()
+    }
+
+    fn with_scratch_from(self, offset: usize) -> Self {
+        Self { scratch: self.scratch(offset), ..self }
+    }
+}
+
+/// A count of items, cut into equal ranges.
+#[derive(Clone, Copy, Debug)]
+pub struct Split {
+    pub count: usize,
+    pub each: usize,
+}
+
+impl Split {
+    /// At most `parts` ranges, which start at multiples of `grain`.
+    pub fn new(count: usize, parts: usize, grain: usize) -> Self {
+        Self { count, each: count.div_ceil(parts).max(1).next_multiple_of(grain) }
+    }
+
+    pub fn parts(self) -> usize {
+        self.count.div_ceil(self.each)
+    }
+
+    #[inline(always)]
+    pub fn range(self, part: usize) -> Range<usize> {
+        part * self.each..self.count.min((part + 1) * self.each)
+    }
+}
+
+/// `range` in pieces of at most `len`.
+#[inline(always)]
+pub fn pieces(mut range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let piece = range.start..range.end.min(range.start + len);
+        range.start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+pub struct ScheduledStep {
+    pub step: Box<dyn Step>,
+    pub tasks: usize,
+    pub parallel: bool,
+}
+
+pub struct Input {
+    pub bytes: usize,
+    pub updated: bool,
+}
+
+pub struct CpuPlan {
+    pub inputs: Vec<Input>,
+    pub output_bytes: Vec<usize>,
+    /// Each temporary's offset in the arena.
+    pub temporaries: Vec<usize>,
+    /// The arena starts with this much for each thread that the plan uses.
+    pub scratch_bytes: usize,
+    pub arena_bytes: usize,
+    pub steps: Vec<ScheduledStep>,
+    pub pool: Arc<Pool>,
+    pub listing: String,
+}
+
+thread_local! {
+    /// Kept between runs, so that a run allocates nothing but its outputs.
+    static ADDRESSES: Cell<Vec<*mut u8>> = const { Cell::new(Vec::new()) };
+}
+
+impl Plan for CpuPlan {
+    fn arena_bytes(&self) -> usize {
+        self.arena_bytes
+    }
+
+    fn run(
+        &self,
+        inputs: &mut [Buffer],
+        arena: Option<&mut Buffer>,
+        outputs: &mut Vec<Buffer>,
+    ) -> Result<()> {
+        let mut values = ADDRESSES.try_with(Cell::take).unwrap_or_default();
+        let earlier = outputs.len();
+        let result = self.bind(inputs, arena, outputs, &mut values).and_then(|scratch| {
+            // SAFETY: `bind` gave every value memory of its size, and made those that are written unique.
+            unsafe { self.execute(Frame { values: &values, scratch }) }
+        });
+        if result.is_err() {
+            outputs.truncate(earlier);
+        }
+        values.clear();
+        // It fails only while the thread is ending.
+        let _ = ADDRESSES.try_with(|addresses| addresses.set(values));
+        result
+    }
+}
+
+impl CpuPlan {
+    /// Fills `values` with every value's address, and returns the arena's.
+    #[inline]
+    fn bind(
+        &self,
+        inputs: &mut [Buffer],
+        arena: Option<&mut Buffer>,
+        outputs: &mut Vec<Buffer>,
+        values: &mut Vec<*mut u8>,
+    ) -> Result<*mut u8> {
+        assert_eq!(inputs.len(), self.inputs.len(), "a plan takes one buffer for each input");
+        for (buffer, input) in inputs.iter_mut().zip(&self.inputs) {
+            if input.updated && !buffer.is_unique() {
+                *buffer = Buffer::new(Block::copy_of(Block::of(buffer)?.bytes())?);
+            }
+            let block = Block::of(buffer)?;
+            assert_eq!(block.len(), input.bytes, "a plan's inputs have the specs it was compiled for");
+            values.push(block.start());
+        }
+        for &bytes in &self.output_bytes {
+            // SAFETY: some step writes all of each output, and they are dropped if a step fails.
+            let buffer = Buffer::new(unsafe { Block::uninitialized(bytes)? });
+            values.push(Block::of(&buffer)?.start());
+            outputs.push(buffer);
+        }
+        let mut start = std::ptr::null_mut();
+        if self.arena_bytes > 0 {
+            let arena = arena.ok_or_else(|| Error::argument("arena", "a buffer", "none"))?;
+            assert!(arena.is_unique() && Block::of(arena)?.len() >= self.arena_bytes, "the arena is unfit");
+            start = Block::of(arena)?.start();
+        }
+        values.extend(self.temporaries.iter().map(|&offset| start.wrapping_add(offset)));
+        Ok(start)
+    }
+
+    /// # Safety
+    /// `frame` comes from [`bind`](Self::bind).
+    #[inline]
+    unsafe fn execute(&self, frame: Frame<'_>) -> Result<()> {
+        for ScheduledStep { step, tasks, parallel } in &self.steps {
+            // SAFETY: the steps run in order, each task once, and each thread on its own scratch.
+            unsafe {
+                step.check(frame)?;
+                if *parallel {
+                    let run =
+                        |task, thread| step.run(frame.with_scratch_from(thread * self.scratch_bytes), task);
+                    self.pool.run(*tasks, &run);
+                } else {
+                    (0..*tasks).for_each(|task| step.run(frame, task));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for CpuPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.listing)
+    }
+}

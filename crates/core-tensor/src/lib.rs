@@ -1,0 +1,30 @@
+//! Tensors, variables, gradients and tracing, on any [`Backend`].
+//!
+//! Every operation passes through one function, which runs it at once or adds it to the active trace, and
+//! then notes it on the gradient tape if there is one.
+
+mod autodiff;
+mod device;
+mod dispatch;
+mod display;
+mod eager;
+mod element;
+mod ops;
+mod random;
+mod store;
+mod tensor;
+mod trace;
+mod variable;
+mod workspace;
+
+pub use quadrel_graph::{Backend, DType, Error, Result, Shape, Spec};
+
+pub use crate::autodiff::{Differentiable, Tape, grad, value_and_grad};
+pub use crate::device::{Device, Memory};
+pub use crate::dispatch::{checked, first_misuse};
+pub use crate::element::{Data, Element};
+pub use crate::ops::{Axes, Operand, Position, Slice, Slices};
+pub use crate::random::Rng;
+pub use crate::tensor::{Outputs, Released, Tensor};
+pub use crate::trace::{Replayer, Revision, Traced, infer_specs, traced, untraced};
+pub use crate::variable::{Variable, VariableId};

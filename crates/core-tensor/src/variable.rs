@@ -1,0 +1,176 @@
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+use quadrel_graph::{Error, Result, Shape, Spec};
+
+use crate::device::State;
+use crate::store::{Slot, SlotKey};
+use crate::tensor::{Content, unique_id};
+use crate::{Device, Released, Tensor, autodiff, trace};
+
+/// A tensor that can be replaced, such as a weight. Its shape and type never change.
+///
+/// It has no `Clone`, because that could mean either [`share`](Self::share) or [`copy`](Self::copy).
+pub struct Variable(Arc<Owner>);
+
+/// Identifies a variable and all its shares. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct VariableId(pub(crate) u64);
+
+struct Owner {
+    id: VariableId,
+    device: Device,
+    spec: Spec,
+    slot: SlotKey,
+}
+
+impl Variable {
+    /// A variable that starts as `value`, without copying it.
+    pub fn new(value: &Tensor) -> Result<Self> {
+        let value = trace::compute(value, None)?;
+        let (key, mut state) = (value.key()?, value.device.lock());
+        let key = state.store.retain(key);
+        let slot = state.store.slots.insert(Slot { key, version: 0, leased: false });
+        Ok(Self::owning(slot, &value.device, &value.spec))
+    }
+
+    /// Another owner of the same variable: each sees what the other assigns.
+    pub fn share(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+
+    /// An independent variable with the same value. They share memory until one of them is assigned.
+    pub fn copy(&self) -> Self {
+        // A trace may hold a newer value. If that is faulty, the traced call fails when it ends.
+        if trace::is_active()
+            && let Ok(copy) = Self::new(&self.value())
+        {
+            return copy;
+        }
+        let mut state = self.lock();
+        let key = state.store.slots[self.0.slot].key;
+        let key = state.store.retain(key);
+        let slot = state.store.slots.insert(Slot { key, version: 0, leased: false });
+        Self::owning(slot, &self.0.device, &self.0.spec)
+    }
+
+    /// An independent variable with the same value, in memory of its own.
+    pub fn deep_copy(&self) -> Result<Self> {
+        Self::new(&self.value().deep_copy())
+    }
+
+    /// The current value. Later assignments do not change it.
+    pub fn value(&self) -> Tensor {
+        let value = if trace::is_active() { trace::read(self) } else { self.stored_value() };
+        autodiff::note_read(self.id(), &value);
+        value
+    }
+
+    /// Replaces the value by one of the same shape and type.
+    ///
+    /// In a traced function this takes effect when the function returns without an error, and writes in place
+    /// if nothing else shares the old value.
+    pub fn assign(&self, value: &Tensor) -> Result<()> {
+        value.check()?;
+        if value.device != self.0.device {
+            return Err(Error::DeviceMismatch);
+        }
+        if value.spec != self.0.spec {
+            return Err(Error::argument(
+                "value",
+                format_args!("the variable's {}", self.0.spec),
+                &value.spec,
+            ));
+        }
+        if trace::is_active() {
+            return trace::assign(self, value);
+        }
+        let (key, mut state) = (value.key()?, self.lock());
+        let key = state.store.retain(key);
+        let old = state.store.assign(self.0.slot, key);
+        drop((state, old));
+        Ok(())
+    }
+
+    /// Assigns `change` of the current value.
+    pub fn update(&self, change: impl FnOnce(Tensor) -> Tensor) -> Result<()> {
+        self.assign(&change(self.value()))
+    }
+
+    /// Gives up this share, as dropping it would, and reports what that freed.
+    pub fn dispose(self) -> Released {
+        let others = Arc::strong_count(&self.0) - 1;
+        match Arc::into_inner(self.0) {
+            Some(mut owner) => Released { ref_count_after_dispose: 0, bytes_freed: owner.free() },
+            None => Released { ref_count_after_dispose: others, bytes_freed: 0 },
+        }
+    }
+
+    /// What tells it from other variables.
+    #[inline]
+    pub fn id(&self) -> VariableId {
+        self.0.id
+    }
+
+    /// The shape and type of its values.
+    pub fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+
+    /// The shape of its values.
+    pub fn shape(&self) -> &Shape {
+        &self.0.spec.shape
+    }
+
+    /// Where its values are.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    pub(crate) fn slot(&self) -> SlotKey {
+        self.0.slot
+    }
+
+    /// The value outside any trace.
+    pub(crate) fn stored_value(&self) -> Tensor {
+        let mut state = self.lock();
+        let key = state.store.slots[self.0.slot].key;
+        Tensor::with(&self.0.device, self.0.spec.clone(), Content::Stored(state.store.retain(key)))
+    }
+
+    fn owning(slot: SlotKey, device: &Device, spec: &Spec) -> Self {
+        Self(Arc::new(Owner {
+            id: VariableId(unique_id()),
+            device: device.clone(),
+            spec: spec.clone(),
+            slot,
+        }))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.device.lock_for(&[self.0.slot]).expect("a slot lives as long as its owner")
+    }
+}
+
+impl Owner {
+    /// Removes the slot if it is still there, and returns the bytes that this freed.
+    fn free(&mut self) -> usize {
+        let Some(mut state) = self.device.lock_for(&[self.slot]) else { return 0 };
+        let freed = state.store.slots.remove(self.slot).and_then(|slot| state.store.release(slot.key));
+        drop(state);
+        freed.map_or(0, |_| self.spec.bytes())
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.free();
+    }
+}
+
+impl fmt::Debug for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Variable({})", self.0.spec)
+    }
+}

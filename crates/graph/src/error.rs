@@ -1,0 +1,88 @@
+use std::fmt::Display;
+
+use crate::Shape;
+
+/// The result of anything in Quadrel that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Everything that can go wrong. Each message names the place, the values and, where known, the way out.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message documents its variant and fields")]
+pub enum Error {
+    #[error("{op}: {problem}")]
+    InvalidOp { op: String, problem: String },
+
+    #[error("`{argument}`: wanted {wanted}, got {got}")]
+    InvalidArgument { argument: String, wanted: String, got: String },
+
+    #[error("index {index} is out of range for an axis of length {len}")]
+    IndexOutOfRange { index: i32, len: usize },
+
+    #[error("out of memory: could not allocate {requested} bytes")]
+    OutOfMemory { requested: usize },
+
+    #[error("the tensors are on different devices; create them all on the same one")]
+    DeviceMismatch,
+
+    #[error(
+        "source {index} reaches the loss only through `{op}`, which has no gradient; give it one with \
+         `custom_gradient`, or cut it off with `stop_gradient`"
+    )]
+    NoGradient { index: usize, op: String },
+
+    #[error(
+        "a tensor made inside a traced function was used outside it; return it from the function, or \
+         assign it to a variable"
+    )]
+    EscapedTrace,
+
+    #[error(
+        "weight `{weight}` has shape {built}, but this input needs {needed}; use a separate layer for \
+         inputs of another width"
+    )]
+    WeightMismatch { weight: String, built: Shape, needed: Shape },
+
+    #[error("cannot call `{call}`: `{name}` has been disposed")]
+    Disposed { name: String, call: &'static str },
+
+    #[error("model `{name}` is not compiled; call `compile` with an optimizer and a loss first")]
+    NotCompiled { name: String },
+
+    #[error("layer `{path}`: {error}")]
+    InLayer { path: String, error: Box<Error> },
+}
+
+impl Error {
+    /// An [`Error::InvalidOp`].
+    pub fn op(op: impl Display, problem: impl Display) -> Self {
+        Self::InvalidOp { op: op.to_string(), problem: problem.to_string() }
+    }
+
+    /// An [`Error::InvalidArgument`].
+    pub fn argument(argument: impl Display, wanted: impl Display, got: impl Display) -> Self {
+        Self::InvalidArgument {
+            argument: argument.to_string(),
+            wanted: wanted.to_string(),
+            got: got.to_string(),
+        }
+    }
+
+    /// Puts `layer` at the front of the error's path.
+    pub fn in_layer(self, layer: &str) -> Self {
+        match self {
+            Self::InLayer { path, error } => Self::InLayer { path: format!("{layer}/{path}"), error },
+            // It names its layer already, and callers match on it.
+            Self::Disposed { .. } => self,
+            error => Self::InLayer { path: layer.to_owned(), error: Box::new(error) },
+        }
+    }
+
+    /// The error without its layer path.
+    pub fn cause(&self) -> &Self {
+        match self {
+            Self::InLayer { error, .. } => error,
+            error => error,
+        }
+    }
+}

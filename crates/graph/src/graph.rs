@@ -1,0 +1,150 @@
+use std::ops::Index;
+
+use smallvec::SmallVec;
+
+use crate::{Op, Result, Source, Spec};
+
+/// A node's position in its graph. Every node comes after its inputs.
+pub type NodeId = usize;
+
+/// One operation applied to earlier nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// What is computed.
+    pub op: Op,
+    /// What it is computed from.
+    pub inputs: SmallVec<[NodeId; 3]>,
+    /// The result's shape and type.
+    pub spec: Spec,
+}
+
+/// An assignment, which takes effect after the whole graph has read the old value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Update {
+    /// The input that changes.
+    pub input: NodeId,
+    /// Its new value.
+    pub value: NodeId,
+}
+
+/// A straight-line program over tensors. Nodes are checked as they are added, so a graph is always valid.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    /// The values that a run returns.
+    pub outputs: Vec<NodeId>,
+    pub(crate) updates: Vec<Update>,
+}
+
+impl Graph {
+    /// Adds an input. A plan takes its inputs in the order in which they stand in the graph.
+    pub fn input(&mut self, source: Source, spec: Spec) -> NodeId {
+        self.push(Node { op: Op::Input(source), inputs: SmallVec::new(), spec })
+    }
+
+    /// Adds an operation, unless its inputs do not suit it.
+    pub fn add(&mut self, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
+        let specs: SmallVec<[&Spec; 3]> = inputs.iter().map(|&input| &self[input].spec).collect();
+        let spec = op.infer(&specs)?;
+        drop(specs);
+        Ok(self.push(Node { op, inputs: inputs.into(), spec }))
+    }
+
+    /// Assigns `value` to `input`.
+    ///
+    /// # Panics
+    /// If `input` is not an input of `value`'s spec.
+    pub fn update(&mut self, input: NodeId, value: NodeId) {
+        assert!(matches!(self[input].op, Op::Input(_)) && self[input].spec == self[value].spec);
+        self.updates.push(Update { input, value });
+    }
+
+    /// All nodes, each after its inputs.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The assignments.
+    pub fn updates(&self) -> &[Update] {
+        &self.updates
+    }
+
+    /// The inputs, in the order in which a plan takes them.
+    pub fn inputs(&self) -> impl Iterator<Item = (NodeId, Source)> {
+        self.nodes.iter().enumerate().filter_map(|(id, node)| match node.op {
+            Op::Input(source) => Some((id, source)),
+            _ => None,
+        })
+    }
+
+    /// Rebuilds the graph. `rewrite` gets each node's old id and the node, with its inputs already
+    /// translated, and returns its equivalent in the new graph.
+    pub fn rewrite(
+        &self,
+        mut rewrite: impl FnMut(&mut Graph, NodeId, Node) -> Result<NodeId>,
+    ) -> Result<Self> {
+        let mut graph = Self::default();
+        let mut ids = Vec::with_capacity(self.nodes.len());
+        for (id, node) in self.nodes.iter().enumerate() {
+            let node = node.translated(&ids);
+            ids.push(rewrite(&mut graph, id, node)?);
+        }
+        Ok(graph.with_results_of(self, &ids))
+    }
+
+    /// Adds a node that [`rewrite`](Self::rewrite) handed out.
+    pub fn keep(&mut self, node: Node) -> Result<NodeId> {
+        match node.op {
+            Op::Input(source) => Ok(self.input(source, node.spec)),
+            op => self.add(op, &node.inputs),
+        }
+    }
+
+    /// The graph without the nodes that no output or update needs.
+    pub fn pruned(&self) -> Self {
+        let mut needed = vec![false; self.nodes.len()];
+        let updated = self.updates.iter().flat_map(|update| [update.input, update.value]);
+        self.outputs.iter().copied().chain(updated).for_each(|id| needed[id] = true);
+        for (id, node) in self.nodes.iter().enumerate().rev() {
+            if needed[id] {
+                node.inputs.iter().for_each(|&input| needed[input] = true);
+            }
+        }
+        self.reordered((0..self.nodes.len()).filter(|&id| needed[id]))
+    }
+
+    /// The graph of these nodes in this order, which must list each after its inputs.
+    pub(crate) fn reordered(&self, order: impl Iterator<Item = NodeId>) -> Self {
+        let mut graph = Self::default();
+        let mut ids = vec![NodeId::MAX; self.nodes.len()];
+        for id in order {
+            ids[id] = graph.push(self[id].translated(&ids));
+        }
+        graph.with_results_of(self, &ids)
+    }
+
+    pub(crate) fn push(&mut self, node: Node) -> NodeId {
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    fn with_results_of(mut self, old: &Self, ids: &[NodeId]) -> Self {
+        self.outputs = old.outputs.iter().map(|&id| ids[id]).collect();
+        old.updates.iter().for_each(|update| self.update(ids[update.input], ids[update.value]));
+        self
+    }
+}
+
+impl Node {
+    fn translated(&self, ids: &[NodeId]) -> Self {
+        Self { inputs: self.inputs.iter().map(|&input| ids[input]).collect(), ..self.clone() }
+    }
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id]
+    }
+}

@@ -1,0 +1,92 @@
+use std::collections::hash_map::Entry;
+use std::sync::OnceLock;
+
+use quadrel_core_tensor::{Error, Result, Variable, VariableId};
+use rustc_hash::FxHashMap;
+
+use crate::{Layer, LayerId, Part, Randomness, Weight};
+
+/// Maps the layers and weights of an original to those of its copy, so that what was shared stays shared.
+///
+/// Use one cloner for several models to keep the links between them. It owns a share of everything that it has
+/// seen until it is dropped.
+#[derive(Default)]
+pub struct Cloner {
+    /// Each pairs the original, which keeps its key from being reused, with its copy.
+    layers: FxHashMap<LayerId, [Layer; 2]>,
+    weights: FxHashMap<usize, [Weight; 2]>,
+    deep: bool,
+    failure: Option<Error>,
+}
+
+impl Cloner {
+    /// A cloner that gives each weight memory of its own at once, instead of when one side writes it.
+    pub fn deep() -> Self {
+        Self { deep: true, ..Self::default() }
+    }
+
+    /// Makes the copies share `layer`, and all inside it, with the original.
+    pub fn keep_shared(mut self, layer: &Layer) -> Self {
+        let mut keep = |part: Part<'_>| match part {
+            Part::Layer(layer) => {
+                self.layers.extend(layer.id().map(|id| (id, [layer.share(), layer.share()])))
+            }
+            Part::Weight(weight) => {
+                self.weights.extend([(weight.address(), [weight.share(), weight.share()])])
+            }
+            Part::Randomness(_) => {}
+        };
+        keep(Part::Layer(layer));
+        layer.walk(&mut |_, _, part| keep(part));
+        self
+    }
+
+    /// The copy of a layer. That of a disposed handle is disposed.
+    pub fn layer(&mut self, layer: &Layer) -> Layer {
+        let (Some(id), Some(core)) = (layer.id(), &layer.core) else { return layer.share() };
+        if let Some([_, copy]) = self.layers.get(&id) {
+            return layer.with_core(copy.core.clone());
+        }
+        let copy = layer.with_core(Some(Layer::copied_core(core, self)));
+        self.layers.insert(id, [layer.share(), copy.share()]);
+        copy
+    }
+
+    /// The copy of a weight.
+    pub fn weight(&mut self, weight: &Weight) -> Weight {
+        match self.weights.entry(weight.address()) {
+            Entry::Occupied(known) => known.get()[1].share(),
+            Entry::Vacant(entry) => {
+                let variable = weight.variable().map(|variable| copy(variable, self.deep, &mut self.failure));
+                entry.insert([weight.share(), Weight::with(variable, weight.0.learned)])[1].share()
+            }
+        }
+    }
+
+    /// The copy of a generator.
+    pub fn randomness(&mut self, randomness: &Randomness) -> Randomness {
+        Randomness(randomness.0.get().map(|rng| OnceLock::from(rng.copy())).unwrap_or_default())
+    }
+
+    /// A copy of a variable that is not a weight, as deep as the weights' copies.
+    pub fn variable(&mut self, variable: &Variable) -> Variable {
+        copy(variable, self.deep, &mut self.failure)
+    }
+
+    /// For each weight so far, the variable of the original and that of its copy.
+    pub fn variable_ids(&self) -> impl Iterator<Item = (VariableId, VariableId)> {
+        self.weights
+            .values()
+            .filter_map(|[original, copy]| Some((original.variable()?.id(), copy.variable()?.id())))
+    }
+
+    /// Whether every deep copy found memory. Those that did not were left copy-on-write.
+    pub fn finish(self) -> Result<()> {
+        self.failure.map_or(Ok(()), Err)
+    }
+}
+
+fn copy(variable: &Variable, deep: bool, failure: &mut Option<Error>) -> Variable {
+    let own_memory = deep.then(|| variable.deep_copy().map_err(|error| *failure = Some(error)).ok());
+    own_memory.flatten().unwrap_or_else(|| variable.copy())
+}

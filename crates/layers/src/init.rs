@@ -1,0 +1,133 @@
+use quadrel_core_tensor::{Device, Error, Result, Rng, Shape, Tensor};
+
+/// The standard deviation of a unit normal distribution that is cut off at two.
+const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
+
+/// How a weight gets its first value. Names and formulas are those of Keras's initializers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are Keras's arguments")]
+pub enum Init {
+    /// All zeros.
+    Zeros,
+    /// All ones.
+    Ones,
+    /// One value everywhere.
+    Constant(f32),
+    /// A matrix with ones on its diagonal.
+    Identity,
+    /// Uniform between two values.
+    RandomUniform { min: f32, max: f32 },
+    /// Normal.
+    RandomNormal { mean: f32, stddev: f32 },
+    /// Normal, within two standard deviations of the mean.
+    TruncatedNormal { mean: f32, stddev: f32 },
+    /// Centred on zero, with a variance of `scale / fan`.
+    VarianceScaling { scale: f32, fan: Fan, distribution: Distribution },
+    /// Uniform, with a variance of `2 / (inputs + outputs)`.
+    GlorotUniform,
+    /// Truncated normal, with a variance of `2 / (inputs + outputs)`.
+    GlorotNormal,
+    /// Uniform, with a variance of `2 / inputs`.
+    HeUniform,
+    /// Truncated normal, with a variance of `2 / inputs`.
+    HeNormal,
+    /// Uniform, with a variance of `1 / inputs`.
+    LecunUniform,
+    /// Truncated normal, with a variance of `1 / inputs`.
+    LecunNormal,
+}
+
+/// Which connections [`Init::VarianceScaling`] counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fan {
+    /// Those into a unit.
+    In,
+    /// Those out of a unit.
+    Out,
+    /// The mean of the two.
+    Average,
+}
+
+/// What [`Init::VarianceScaling`] draws from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribution {
+    /// Uniform.
+    Uniform,
+    /// Normal.
+    Normal,
+    /// Normal, cut off at two standard deviations and widened to make up for that.
+    TruncatedNormal,
+}
+
+impl Init {
+    /// A tensor of this shape. The same seed gives the same values.
+    pub fn sample(self, shape: &Shape, seed: u64, device: &Device) -> Result<Tensor> {
+        use Distribution::{Normal, TruncatedNormal, Uniform};
+
+        self.validate(shape)?;
+        let rng = || Rng::new(seed, device);
+        let scaling = |scale, fan, distribution| {
+            Self::VarianceScaling { scale, fan, distribution }.sample(shape, seed, device)
+        };
+        Ok(match self {
+            Self::Zeros => Tensor::zeros(shape, device),
+            Self::Ones => Tensor::ones(shape, device),
+            Self::Constant(value) => Tensor::full(shape, value, device),
+            Self::Identity => Tensor::arange(shape[0], device).one_hot(shape[1]),
+            Self::RandomUniform { min, max } => rng()?.uniform(shape) * (max - min) + min,
+            Self::RandomNormal { mean, stddev } => rng()?.normal(shape) * stddev + mean,
+            Self::TruncatedNormal { mean, stddev } => rng()?.truncated_normal(shape) * stddev + mean,
+            Self::VarianceScaling { scale, fan, distribution } => {
+                let stddev = (scale / fan.of(shape).max(1.0)).sqrt();
+                match distribution {
+                    Uniform => (rng()?.uniform(shape) - 0.5) * (stddev * 12f32.sqrt()),
+                    Normal => rng()?.normal(shape) * stddev,
+                    TruncatedNormal => rng()?.truncated_normal(shape) * (stddev / TRUNCATED_DEVIATION),
+                }
+            }
+            Self::GlorotUniform => scaling(1.0, Fan::Average, Uniform)?,
+            Self::GlorotNormal => scaling(1.0, Fan::Average, TruncatedNormal)?,
+            Self::HeUniform => scaling(2.0, Fan::In, Uniform)?,
+            Self::HeNormal => scaling(2.0, Fan::In, TruncatedNormal)?,
+            Self::LecunUniform => scaling(1.0, Fan::In, Uniform)?,
+            Self::LecunNormal => scaling(1.0, Fan::In, TruncatedNormal)?,
+        })
+    }
+
+    fn validate(self, shape: &Shape) -> Result<()> {
+        let (valid, wanted) = match self {
+            Self::Identity => (shape.rank() == 2, "a weight that is a matrix"),
+            Self::RandomUniform { min, max } => {
+                ((max - min).is_finite() && min <= max, "finite bounds in order")
+            }
+            Self::RandomNormal { mean, stddev } | Self::TruncatedNormal { mean, stddev } => {
+                ((mean + stddev).is_finite() && stddev >= 0.0, "a finite mean, and a deviation of at least 0")
+            }
+            Self::VarianceScaling { scale, .. } => (scale.is_finite() && scale > 0.0, "a positive scale"),
+            _ => return Ok(()),
+        };
+        valid
+            .then_some(())
+            .ok_or_else(|| Error::argument("initializer", wanted, format_args!("{self:?} for shape {shape}")))
+    }
+}
+
+impl Fan {
+    /// A kernel's last two axes are its inputs and outputs, and any others its receptive field.
+    fn of(self, shape: &[usize]) -> f32 {
+        let (inputs, outputs) = match *shape {
+            [] => (1.0, 1.0),
+            [len] => (len as f32, len as f32),
+            [ref field @ .., inputs, outputs] => {
+                let field: f32 = field.iter().map(|&len| len as f32).product();
+                (field * inputs as f32, field * outputs as f32)
+            }
+        };
+        match self {
+            Self::In => inputs,
+            Self::Out => outputs,
+            Self::Average => (inputs + outputs) / 2.0,
+        }
+    }
+}

@@ -1,0 +1,221 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use heck::ToSnakeCase;
+use parking_lot::Mutex;
+use quadrel_core_tensor::{Device, Error, Outputs, Result, Revision, Spec, Tensor, infer_specs};
+
+use crate::call::single;
+use crate::seeds::Seeds;
+use crate::{Call, Cloner, Module, Tensors};
+
+/// One owner's handle to a module, which any number of models may share.
+///
+/// It has no `Clone`, because that could mean either [`share`](Self::share) or [`copy`](Self::copy), and the
+/// wrong one would silently tie a target network or untie shared weights.
+pub struct Layer {
+    name: Option<Arc<str>>,
+    class: &'static str,
+    /// `None` once this handle has been disposed.
+    pub(crate) core: Option<Arc<Core>>,
+}
+
+/// Tells a layer and all its shares from every other layer that is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LayerId(usize);
+
+pub(crate) struct Core {
+    pub module: Box<dyn Module>,
+    settings: Mutex<Settings>,
+    revision: Revision,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub trainable: bool,
+    /// Overrides the call's flag.
+    pub training: Option<bool>,
+    pub seeds: Option<Arc<Seeds>>,
+}
+
+impl Core {
+    fn new(module: Box<dyn Module>, settings: Settings) -> Arc<Self> {
+        Arc::new(Self { module, settings: Mutex::new(settings), revision: Revision::default() })
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.revision.observe();
+        self.settings.lock().clone()
+    }
+
+    pub fn edit(&self, edit: impl FnOnce(&mut Settings)) {
+        edit(&mut self.settings.lock());
+        self.revision.bump();
+    }
+}
+
+impl Layer {
+    /// The first handle to `module`.
+    pub fn new(module: impl Module) -> Self {
+        Self::from(Box::new(module) as Box<dyn Module>)
+    }
+
+    /// Another handle to the same layer. Each counts as an owner until it is dropped or disposed.
+    pub fn share(&self) -> Self {
+        self.with_core(self.core.clone())
+    }
+
+    /// An independent copy, as [`Module::clone_boxed`] makes, with the same name and flags.
+    pub fn copy(&self) -> Self {
+        Cloner::default().layer(self)
+    }
+
+    /// The name that it was given, or else its class in snake case.
+    pub fn name(&self) -> String {
+        self.name.as_deref().map_or_else(|| self.class.to_snake_case(), str::to_owned)
+    }
+
+    /// The name that it was given. A model numbers the layers that have none.
+    pub fn given_name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The name of its module's type.
+    pub fn class_name(&self) -> &'static str {
+        self.class
+    }
+
+    /// `None` once disposed.
+    pub fn id(&self) -> Option<LayerId> {
+        self.core.as_ref().map(|core| LayerId(Arc::as_ptr(core).addr()))
+    }
+
+    /// How many handles own this layer: one for each model that holds it, and one for each share outside.
+    pub fn ref_count(&self) -> usize {
+        self.core.as_ref().map_or(0, Arc::strong_count)
+    }
+
+    /// Its module, if that is an `M` and this handle has not been disposed.
+    pub fn module<M: Module>(&self) -> Option<&M> {
+        (&*self.core.as_ref()?.module as &dyn Any).downcast_ref()
+    }
+
+    /// An [`Error::Disposed`] that names `call`, if this handle has been disposed.
+    #[inline]
+    pub fn ensure_alive(&self, call: &'static str) -> Result<()> {
+        self.core(call).map(drop)
+    }
+
+    /// Applies the layer for inference, giving its only output.
+    pub fn apply(&self, inputs: impl Tensors) -> Result<Tensor> {
+        single(self.call(inputs, false)?)
+    }
+
+    /// Applies the layer, as in training or not, giving all its outputs.
+    pub fn call(&self, inputs: impl Tensors, training: bool) -> Result<Outputs> {
+        Call::enter(self, None, &inputs.list(), training, None)
+    }
+
+    /// Creates the weights for inputs of these specs, batch axis included, and gives the outputs' specs.
+    pub fn build(&self, inputs: &[Spec], device: &Device) -> Result<Vec<Spec>> {
+        infer_specs(inputs, device, |inputs| self.call(inputs, false))
+    }
+
+    /// [`build`](Self::build) for a layer that goes by `name` inside this one, and so draws on its seed.
+    pub fn build_inner(
+        &self,
+        inner: &Self,
+        name: &str,
+        inputs: &[Spec],
+        device: &Device,
+    ) -> Result<Vec<Spec>> {
+        let seeds = self.core("build")?.settings().seeds;
+        infer_specs(inputs, device, |inputs| Call::enter(inner, Some(name), inputs, false, seeds))
+    }
+
+    /// Whether training updates the weights that this layer holds directly.
+    pub fn trainable(&self) -> bool {
+        self.core.as_ref().is_some_and(|core| core.settings().trainable)
+    }
+
+    /// Makes this layer and those inside it always or never behave as in training, whatever the call says.
+    /// `None` follows the call again.
+    pub fn pin_training(&self, training: Option<bool>) -> Result<()> {
+        self.core("pin_training")?.edit(|settings| settings.training = training);
+        Ok(())
+    }
+
+    /// What [`pin_training`](Self::pin_training) set.
+    pub fn pinned_training(&self) -> Option<bool> {
+        self.core.as_ref()?.settings().training
+    }
+
+    /// The next of this layer's seeds, or an unpredictable one if it was given none.
+    pub fn draw_seed(&self) -> u64 {
+        Seeds::draw(self.core.as_ref().and_then(|core| core.settings().seeds).as_deref())
+    }
+
+    #[inline]
+    pub(crate) fn core(&self, call: &'static str) -> Result<&Core> {
+        self.core.as_deref().ok_or_else(|| Error::Disposed { name: self.name(), call })
+    }
+
+    pub(crate) fn with_core(&self, core: Option<Arc<Core>>) -> Self {
+        Self { name: self.name.clone(), class: self.class, core }
+    }
+
+    pub(crate) fn copied_core(core: &Core, cloner: &mut Cloner) -> Arc<Core> {
+        let settings = core.settings();
+        let seeds = settings.seeds.as_deref().cloned().map(Arc::new);
+        Core::new(core.module.clone_with(cloner), Settings { seeds, ..settings })
+    }
+}
+
+impl From<Box<dyn Module>> for Layer {
+    fn from(module: Box<dyn Module>) -> Self {
+        if let Some(layer) = module.as_layer() {
+            return layer.share();
+        }
+        let settings = Settings { trainable: true, training: None, seeds: None };
+        Self { name: None, class: module.class_name(), core: Some(Core::new(module, settings)) }
+    }
+}
+
+impl<M: Module> From<M> for Layer {
+    fn from(module: M) -> Self {
+        Self::new(module)
+    }
+}
+
+/// Lending a layer to a model shares it.
+impl From<&Layer> for Layer {
+    fn from(layer: &Layer) -> Self {
+        layer.share()
+    }
+}
+
+/// The options that every layer has, for anything that converts to one.
+pub trait IntoLayer: Into<Layer> {
+    /// Names it, for summaries, errors and `get_layer`.
+    fn named(self, name: &str) -> Layer {
+        Layer { name: Some(name.into()), ..self.into() }
+    }
+
+    /// Makes the weights and generators that it has yet to create reproducible, whatever model it is in.
+    fn seeded(self, seed: u64) -> Layer {
+        let layer = self.into();
+        if let Some(core) = &layer.core {
+            core.edit(|settings| settings.seeds = Some(Arc::new(Seeds::new(seed))));
+        }
+        layer
+    }
+}
+
+impl<T: Into<Layer>> IntoLayer for T {}
+
+impl fmt::Debug for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}{})", self.name(), self.class, if self.core.is_some() { "" } else { ", disposed" })
+    }
+}

@@ -1,0 +1,58 @@
+//! The default device, and the constructors that use it. No lower crate knows that there is one.
+
+use std::sync::LazyLock;
+
+use crate::{Cpu, Data, Device, Element, Memory, Result, Rng, Sequential, Shape, Tensor};
+
+/// The device that the functions of the prelude use: the CPU, with all its cores.
+pub fn default_device() -> &'static Device {
+    static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::new(Cpu::default()));
+    &DEVICE
+}
+
+/// What the default device holds.
+pub fn memory() -> Memory {
+    default_device().memory()
+}
+
+/// A [`Sequential`] model with no layers.
+pub fn sequential() -> Sequential {
+    Sequential::on(default_device())
+}
+
+/// A tensor of a number, or of nested arrays or vectors: `tensor([[1.0, 2.0], [3.0, 4.0]])`.
+#[track_caller]
+pub fn tensor(data: impl Data) -> Tensor {
+    Tensor::new(data, default_device())
+}
+
+/// A copy of row-major `values`, which must be as many as `shape` has elements.
+pub fn from_slice<T: Element>(values: &[T], shape: impl Into<Shape>) -> Result<Tensor> {
+    Tensor::from_slice(values, shape, default_device())
+}
+
+/// Zeros of type `f32`.
+pub fn zeros(shape: impl Into<Shape>) -> Tensor {
+    Tensor::zeros(shape, default_device())
+}
+
+/// Ones of type `f32`.
+pub fn ones(shape: impl Into<Shape>) -> Tensor {
+    Tensor::ones(shape, default_device())
+}
+
+/// One value everywhere.
+pub fn full(shape: impl Into<Shape>, value: impl Element) -> Tensor {
+    Tensor::full(shape, value, default_device())
+}
+
+/// The integers from 0 up to `len`, which is excluded.
+#[track_caller]
+pub fn arange(len: usize) -> Tensor {
+    Tensor::arange(len, default_device())
+}
+
+/// A seeded source of random tensors.
+pub fn rng(seed: u64) -> Result<Rng> {
+    Rng::new(seed, default_device())
+}
