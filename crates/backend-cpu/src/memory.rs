@@ -18,7 +18,7 @@ pub struct Block {
 
 enum Storage {
     /// Small tensors live beside their reference count, which saves an allocation.
-    Inline(UnsafeCell<[u32; CACHE_LINE / 4]>),
+    Inline(UnsafeCell<[u64; CACHE_LINE / 8]>),
     /// Aligned by hand: the allocator's own aligned path is several times slower.
     Heap { allocation: NonNull<u8>, layout: Layout, start: *mut u8 },
 }

@@ -21,7 +21,10 @@ pub fn materialize(lowering: &mut Lowering<'_>, operand: &Operand, to: Place) {
         Transpose::lower(lowering, operand, axis, to);
     } else if lowering.is_dense(operand) {
         let (from, layout) = (lowering.dense(operand), Strided::contiguous(&[operand.layout.count()]));
-        spread(lowering, from, to, layout, lowering.dtype(operand.node));
+        // They are the same when a variable is assigned to itself.
+        if from != to {
+            spread(lowering, from, to, layout, lowering.dtype(operand.node));
+        }
     } else {
         chain::copy(lowering, operand, to);
     }

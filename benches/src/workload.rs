@@ -1,0 +1,62 @@
+//! Times one workload for the peer harness. The model file is not read: its name says which model to build.
+
+use std::error::Error;
+use std::hint::black_box;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use quadrel_benches::{MLP, TABULAR};
+
+/// Steps are timed in groups at least this long, so that reading the clock does not count.
+const GROUP: Duration = Duration::from_micros(100);
+
+#[derive(Parser)]
+enum Command {
+    /// Prints the median time of a step, upload and readback included.
+    Bench {
+        /// `tabular.keras` or `mlp.keras`.
+        model: PathBuf,
+        #[arg(long)]
+        batch: usize,
+        #[arg(long)]
+        train: bool,
+        #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
+        backend: String,
+        #[arg(long, default_value_t = 1.0)]
+        seconds: f64,
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let Command::Bench { model: file, batch, train, seconds, json, .. } = Command::parse();
+    let workload = [TABULAR, MLP]
+        .into_iter()
+        .find(|workload| file.file_stem().is_some_and(|stem| stem == workload.name));
+    let workload = workload.ok_or_else(|| format!("{} is neither `tabular` nor `mlp`", file.display()))?;
+    let (mut model, batch) = (workload.build()?, workload.batch(batch.max(1))?);
+
+    let mut time = |steps: u32| -> quadrel::Result<Duration> {
+        let start = Instant::now();
+        (0..steps).try_for_each(|_| batch.step(&mut model, train).map(|value| _ = black_box(value)))?;
+        Ok(start.elapsed() / steps)
+    };
+    time(20)?;
+    let steps = GROUP.div_duration_f64(time(20)?).ceil() as u32;
+    let (start, limit, mut times) =
+        (Instant::now(), Duration::try_from_secs_f64(seconds)?, vec![time(steps)?]);
+    while start.elapsed() < limit {
+        times.push(time(steps)?);
+    }
+
+    times.sort_unstable();
+    let median = times[times.len() / 2];
+    if json {
+        println!("{}", serde_json::json!({ "median_ms": median.as_secs_f64() * 1e3 }));
+    } else {
+        println!("{median:.2?} for each step\n{}", model.explain());
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! Holds every operation to the oracle, and every gradient to finite differences.
+
+mod functions;
+mod gradients;
+mod harness;
+mod programs;
+mod results;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,71 @@
+//! What several test programs share.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+pub mod oracle;
+
+use std::fmt::Debug;
+
+use proptest::test_runner::{Config, RngSeed};
+use quadrel::Shape;
+use quadrel::prelude::*;
+
+/// A device of the test's own, so that its counts are exact.
+pub fn device() -> Device {
+    Device::new(Cpu::default())
+}
+
+/// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` try others.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..Config::default() }
+}
+
+pub fn normal(shape: impl Into<Shape>, seed: u64, device: &Device) -> Tensor {
+    Rng::new(seed, device).unwrap().normal(shape)
+}
+
+/// The elements of a tensor of any type, exactly.
+#[track_caller]
+pub fn values(tensor: &Tensor) -> Vec<f64> {
+    match tensor.dtype() {
+        DType::F32 => tensor.to_vec::<f32>().unwrap().into_iter().map(f64::from).collect(),
+        DType::I32 => tensor.to_vec::<i32>().unwrap().into_iter().map(f64::from).collect(),
+        DType::Bool => tensor.to_vec::<bool>().unwrap().into_iter().map(f64::from).collect(),
+    }
+}
+
+/// The shape and the bits, with all NaNs alike.
+#[track_caller]
+pub fn bits(tensor: &Tensor) -> (Shape, Vec<u64>) {
+    let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value }.to_bits();
+    (tensor.shape().clone(), values(tensor).into_iter().map(canonical).collect())
+}
+
+pub fn weight_bits(layer: &Layer) -> Vec<(Shape, Vec<u64>)> {
+    layer.get_weights().unwrap().iter().map(bits).collect()
+}
+
+/// Each element may be off by `relative` of itself plus `absolute`. NaNs and infinities must match.
+#[track_caller]
+pub fn assert_within(got: &[f64], want: &[f64], relative: f64, absolute: f64, what: &str) {
+    assert_eq!(got.len(), want.len(), "{what}");
+    for (index, (&got, &want)) in got.iter().zip(want).enumerate() {
+        let close = want.is_finite() && (got - want).abs() <= relative * want.abs() + absolute;
+        assert!(
+            close || got == want || (got.is_nan() && want.is_nan()),
+            "{what}: element {index} is {got:e}, not {want:e}"
+        );
+    }
+}
+
+#[track_caller]
+pub fn assert_close(got: &Tensor, want: &[f64]) {
+    assert_within(&values(got), want, 1e-5, 1e-6, "values");
+}
+
+/// The result is an error whose message has all of `parts`.
+#[track_caller]
+pub fn assert_mentions<T: Debug>(result: Result<T>, parts: &[&str]) {
+    let message = result.expect_err("it should fail").to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+}
