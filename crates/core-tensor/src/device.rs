@@ -1,31 +1,44 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::{fmt, mem};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-use quadrel_graph::Backend;
+use parking_lot::Mutex;
+use quadrel_graph::{Backend, Buffer};
+use thread_local::ThreadLocal;
 
 use crate::eager::EagerCache;
-use crate::store::{SlotKey, Store};
+use crate::slots::Slots;
+use crate::store::{Key, Peak, Shard};
+use crate::workspace::{Cache, Ledger};
 
 /// A backend and the store of every tensor on it. Clones refer to the same device.
 ///
 /// Each device counts its own memory, so a test that makes one has exact figures.
 #[derive(Clone)]
-pub struct Device(Arc<Shared>);
+pub struct Device(Arc<Handle>);
+
+/// Leads to the device and to one shard of its store. Each thread's tensors count on a handle of their own.
+#[repr(align(128))]
+struct Handle {
+    shared: Arc<Shared>,
+    shard: Arc<Shard>,
+}
 
 struct Shared {
     backend: Box<dyn Backend>,
-    state: Mutex<State>,
-    lease_ended: Condvar,
-    cached_bytes: Arc<AtomicUsize>,
+    threads: ThreadLocal<Local>,
+    slots: Slots,
+    peak: Peak,
+    ledger: Ledger,
+    eager_cache: Cache,
 }
 
-/// One lock covers both, so that an eager op takes it just twice.
+/// A thread's part of a device.
 #[derive(Default)]
-pub(crate) struct State {
-    pub store: Store,
-    pub eager: EagerCache,
+#[repr(align(128))]
+pub(crate) struct Local {
+    shard: Arc<Shard>,
+    handle: Mutex<Weak<Handle>>,
+    pub eager: Mutex<EagerCache>,
 }
 
 /// What a device holds. The figures are exact.
@@ -47,58 +60,98 @@ pub struct Memory {
 impl Device {
     /// A new device with nothing on it.
     pub fn new(backend: impl Backend) -> Self {
-        let (state, lease_ended, cached_bytes) = Default::default();
-        Self(Arc::new(Shared { backend: Box::new(backend), state, lease_ended, cached_bytes }))
+        let (threads, slots, peak, ledger, eager_cache) = Default::default();
+        let shared =
+            Arc::new(Shared { backend: Box::new(backend), threads, slots, peak, ledger, eager_cache });
+        shared.threads.get_or_default().device(&shared)
     }
 
     /// What the device holds now.
     pub fn memory(&self) -> Memory {
-        self.lock().store.memory(self.0.cached_bytes.load(Ordering::Relaxed))
+        let mut memory = Memory { cached_bytes: self.ledger().bytes(), ..Memory::default() };
+        for shard in self.shards() {
+            let [tensors, buffers] = shard.lock().counts();
+            memory.tensors += tensors;
+            memory.buffers += buffers;
+            memory.live_bytes += shard.live_bytes();
+        }
+        Memory { peak_bytes: self.0.shared.peak.get().max(memory.live_bytes), ..memory }
     }
 
     /// Frees the plans and working memory that eager operations keep for next time.
     pub fn trim(&self) {
-        let cache = mem::take(&mut self.lock().eager);
-        drop(cache);
+        self.0.shared.threads.iter().for_each(|local| drop(mem::take(&mut *local.eager.lock())));
+        self.eager_cache().free_large_arenas();
     }
 
     #[inline]
     pub(crate) fn backend(&self) -> &dyn Backend {
-        &*self.0.backend
-    }
-
-    pub(crate) fn cached_bytes(&self) -> &Arc<AtomicUsize> {
-        &self.0.cached_bytes
+        &*self.0.shared.backend
     }
 
     #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock()
+    pub(crate) fn slots(&self) -> &Slots {
+        &self.0.shared.slots
     }
 
-    /// Locks the device once none of `slots` is leased. Gives `None` if one of them no longer exists.
     #[inline]
-    pub(crate) fn lock_for(&self, slots: &[SlotKey]) -> Option<MutexGuard<'_, State>> {
-        let mut state = self.lock();
-        while slots.iter().try_fold(false, |any, &slot| Some(any | state.store.slots.get(slot)?.leased))? {
-            self.0.lease_ended.wait(&mut state);
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.shared.ledger
+    }
+
+    #[inline]
+    pub(crate) fn eager_cache(&self) -> &Cache {
+        &self.0.shared.eager_cache
+    }
+
+    #[inline]
+    pub(crate) fn local(&self) -> &Local {
+        self.0.shared.threads.get_or_default()
+    }
+
+    /// The shard of the tensor that this handle was taken from.
+    #[inline]
+    pub(crate) fn shard(&self) -> &Shard {
+        &self.0.shard
+    }
+
+    /// A handle to this thread's shard.
+    #[inline]
+    pub(crate) fn here(&self) -> Self {
+        let local = self.local();
+        if Arc::ptr_eq(&self.0.shard, &local.shard) { self.clone() } else { local.device(&self.0.shared) }
+    }
+
+    /// Adds an entry to this handle's shard.
+    #[inline]
+    pub(crate) fn insert(&self, buffer: Buffer, bytes: usize) -> Key {
+        let (key, outgrown) = self.shard().insert(buffer, bytes);
+        if outgrown {
+            self.0.shared.peak.update(self.shard(), || self.shards());
         }
-        Some(state)
+        key
     }
 
-    /// Unlocks after a lease has ended. Waiting threads go first, or a training loop would starve them.
-    #[inline]
-    pub(crate) fn unlock_after_lease(&self, state: MutexGuard<'_, State>) {
-        if self.0.lease_ended.notify_all() > 0 {
-            MutexGuard::unlock_fair(state);
-        }
+    fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.0.shared.threads.iter().map(|local| &*local.shard)
+    }
+}
+
+impl Local {
+    fn device(&self, shared: &Arc<Shared>) -> Device {
+        let mut known = self.handle.lock();
+        Device(known.upgrade().unwrap_or_else(|| {
+            let handle = Arc::new(Handle { shared: Arc::clone(shared), shard: Arc::clone(&self.shard) });
+            *known = Arc::downgrade(&handle);
+            handle
+        }))
     }
 }
 
 impl PartialEq for Device {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.0.shared, &other.0.shared)
     }
 }
 
@@ -106,7 +159,7 @@ impl Eq for Device {}
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.backend.fmt(f)
+        self.backend().fmt(f)
     }
 }
 

@@ -1,14 +1,13 @@
 //! Runs one operation at once, as a cached plan of one node, so that a backend has a single path.
 
 use std::hash::{Hash, Hasher};
-use std::mem;
 use std::sync::Arc;
 
 use quadrel_graph::{Buffer, Error, Graph, Op, Plan, Result, Source, Spec};
 use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
-use crate::store::Store;
+use crate::store::ShardLock;
 use crate::tensor::Content;
 use crate::workspace::Workspace;
 use crate::{Device, Tensor};
@@ -16,12 +15,11 @@ use crate::{Device, Tensor};
 const MAX_PLANS: usize = 2048;
 const MAX_ARENA_BYTES: usize = 64 << 20;
 
+/// One thread's plans, by the hash of their op and inputs.
 #[derive(Default)]
 pub struct EagerCache {
-    plans: FxHashMap<u64, Arc<OnePlan>>,
-    /// As many as threads have ever run ops at the same moment.
-    #[expect(clippy::vec_box, reason = "each op takes one out and puts it back")]
-    workspaces: Vec<Box<Workspace>>,
+    plans: FxHashMap<u64, OnePlan>,
+    workspace: Workspace,
 }
 
 struct OnePlan {
@@ -45,38 +43,23 @@ pub fn apply(device: &Device, op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
         return Ok(output);
     }
 
+    let EagerCache { plans, workspace } = &mut *device.local().eager.lock();
     let hash = hash(op, inputs);
-    let mut state = device.lock();
-    let cached = state.eager.plans.get(&hash).filter(|plan| plan.is_for(op, inputs)).cloned();
-    let plan = match cached {
-        Some(plan) => plan,
-        None => {
-            drop(state);
+    let plan = match plans.get(&hash) {
+        Some(plan) if plan.is_for(op, inputs) => plan,
+        _ => {
             let output = infer(op, inputs)?;
-            let plan = match OnePlan::compile(device, op, inputs, output.clone(), hash) {
-                Ok(plan) => plan,
+            if plans.len() >= MAX_PLANS {
+                plans.clear();
+            }
+            match OnePlan::compile(device, op, inputs) {
+                Ok(plan) => plans.entry(hash).insert_entry(plan).into_mut(),
                 Err(error) => return Ok(Tensor::faulty(device, output, error)),
-            };
-            state = device.lock();
-            plan
+            }
         }
     };
-    let mut workspace = state.eager.workspaces.pop().unwrap_or_default();
-    let bound =
-        inputs.iter().try_for_each(|input| buffer(input, &state.store).map(|it| workspace.inputs.push(it)));
-    drop(state);
-
-    let ran = bound.and_then(|()| workspace.run(&*plan.plan, device));
-    let output = ran.map(|()| workspace.outputs.pop().expect("the plan has one output"));
-    workspace.inputs.clear();
-    workspace.limit(MAX_ARENA_BYTES);
-
-    let mut state = device.lock();
-    state.eager.workspaces.push(workspace);
-    let key = output.map(|buffer| state.store.insert(buffer, plan.output.bytes()));
-    drop(state);
-    Ok(match key {
-        Ok(key) => Tensor::with(device, plan.output.clone(), Content::Stored(key)),
+    Ok(match plan.run(device, inputs, workspace) {
+        Ok(buffer) => Tensor::stored(device, plan.output.clone(), buffer),
         Err(error) => Tensor::faulty(device, plan.output.clone(), error),
     })
 }
@@ -96,16 +79,6 @@ pub fn unrunnable(device: &Device, op: &Op, inputs: &[&Tensor]) -> Result<Tensor
 }
 
 #[inline]
-fn buffer(input: &Tensor, store: &Store) -> Result<Buffer> {
-    match input.content {
-        Content::Literal(value) => {
-            input.device.backend().upload(&input.spec, &value.bits().to_le_bytes()[..input.dtype().size()])
-        }
-        _ => Ok(store.buffer(input.key()?)),
-    }
-}
-
-#[inline]
 fn hash(op: &Op, inputs: &[&Tensor]) -> u64 {
     let mut hasher = FxHasher::default();
     op.hash(&mut hasher);
@@ -118,20 +91,41 @@ fn hash(op: &Op, inputs: &[&Tensor]) -> u64 {
 
 impl OnePlan {
     #[cold]
-    fn compile(device: &Device, op: &Op, inputs: &[&Tensor], output: Spec, hash: u64) -> Result<Arc<Self>> {
+    fn compile(device: &Device, op: &Op, inputs: &[&Tensor]) -> Result<Self> {
         let inputs: Vec<_> = inputs.iter().map(|input| input.spec.clone()).collect();
         let mut graph = Graph::default();
-        let arguments =
-            inputs.iter().enumerate().map(|(index, spec)| graph.input(Source::Argument(index), spec.clone()));
-        let arguments: Vec<_> = arguments.collect();
-        graph.outputs = vec![graph.add(op.clone(), &arguments)?];
-        let plan = Arc::new(Self { op: op.clone(), inputs, output, plan: device.backend().compile(&graph)? });
+        let argument = |(index, spec): (usize, &Spec)| graph.input(Source::Argument(index), spec.clone());
+        let arguments: Vec<_> = inputs.iter().enumerate().map(argument).collect();
+        let output = graph.add(op.clone(), &arguments)?;
+        graph.outputs.push(output);
+        Ok(Self {
+            op: op.clone(),
+            inputs,
+            output: graph[output].spec.clone(),
+            plan: device.backend().compile(&graph)?,
+        })
+    }
 
-        let mut state = device.lock();
-        let evicted = (state.eager.plans.len() >= MAX_PLANS).then(|| mem::take(&mut state.eager.plans));
-        let replaced = state.eager.plans.insert(hash, Arc::clone(&plan));
-        drop((state, evicted, replaced));
-        Ok(plan)
+    #[inline]
+    fn run(&self, device: &Device, inputs: &[&Tensor], workspace: &mut Workspace) -> Result<Buffer> {
+        workspace.inputs.clear();
+        let mut lock = ShardLock::default();
+        for input in inputs {
+            workspace.inputs.push(match input.content {
+                Content::Literal(value) => device
+                    .backend()
+                    .upload(&input.spec, &value.bits().to_le_bytes()[..input.dtype().size()])?,
+                _ => input.buffer(&mut lock)?,
+            });
+        }
+        drop(lock);
+
+        let ran = workspace.run(&*self.plan, device.eager_cache(), device);
+        workspace.inputs.clear();
+        if self.plan.arena_bytes() > MAX_ARENA_BYTES {
+            device.eager_cache().free_large_arenas();
+        }
+        ran.map(|()| workspace.outputs.pop().expect("the plan has one output"))
     }
 
     #[inline]

@@ -11,6 +11,7 @@ mod eager;
 mod element;
 mod ops;
 mod random;
+mod slots;
 mod store;
 mod tensor;
 mod trace;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use quadrel_graph::{Buffer, DType, Error, NodeId, Result, Scalar, Shape, Spec};
 use smallvec::SmallVec;
 
-use crate::store::Key;
+use crate::store::{Key, ShardLock};
 use crate::{Device, Element, trace};
 
 /// An immutable array of any rank, on a [`Device`].
@@ -26,7 +26,7 @@ pub struct Tensor {
 
 #[derive(Clone)]
 pub(crate) enum Content {
-    /// Holds one reference to the entry.
+    /// Holds one reference to an entry of the shard that the tensor's `device` leads to.
     Stored(Key),
     /// A number written in the program, such as the 2 of `x * 2.0`. It never reaches the user.
     Literal(Scalar),
@@ -144,10 +144,11 @@ impl Tensor {
         let Content::Stored(key) = mem::replace(&mut self.content, Content::Literal(false.into())) else {
             return Released { ref_count_after_dispose: 0, bytes_freed: 0 };
         };
-        let mut state = self.device.lock();
-        let (others, freed) = (state.store.references(key) - 1, state.store.release(key));
-        drop(state);
-        Released { ref_count_after_dispose: others, bytes_freed: freed.map_or(0, |_| self.spec.bytes()) }
+        let others = self.device.shard().release(key);
+        Released {
+            ref_count_after_dispose: others,
+            bytes_freed: if others == 0 { self.spec.bytes() } else { 0 },
+        }
     }
 
     #[inline]
@@ -157,8 +158,9 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn stored(device: &Device, spec: Spec, buffer: Buffer) -> Self {
-        let key = device.lock().store.insert(buffer, spec.bytes());
-        Self::with(device, spec, Content::Stored(key))
+        let device = device.here();
+        let content = Content::Stored(device.insert(buffer, spec.bytes()));
+        Self { device, spec, content, id: unique_id() }
     }
 
     #[cold]
@@ -174,6 +176,7 @@ impl Tensor {
     }
 
     /// The entry that holds the values. Inside a trace they must be computed first.
+    #[inline]
     pub(crate) fn key(&self) -> Result<Key> {
         match self.content {
             Content::Stored(key) => Ok(key),
@@ -181,12 +184,21 @@ impl Tensor {
         }
     }
 
+    /// What tells its entry from every other that is alive.
+    pub(crate) fn entry(&self) -> Result<(usize, Key)> {
+        Ok((std::ptr::from_ref(self.device.shard()).addr(), self.key()?))
+    }
+
+    #[inline]
+    pub(crate) fn buffer<'a>(&'a self, lock: &mut ShardLock<'a>) -> Result<Buffer> {
+        Ok(lock.of(self.device.shard()).buffer(self.key()?))
+    }
+
     pub(crate) fn read_bytes<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> Result<R> {
         if let Content::Traced { .. } = self.content {
             return trace::compute(self, Some(trace::Fallback::ReadsValue))?.read_bytes(reader);
         }
-        let key = self.key()?;
-        let buffer = self.device.lock().store.buffer(key);
+        let buffer = self.buffer(&mut ShardLock::default())?;
         let (mut reader, mut result) = (Some(reader), None);
         self.device
             .backend()
@@ -198,7 +210,7 @@ impl Tensor {
 impl Clone for Tensor {
     fn clone(&self) -> Self {
         if let Content::Stored(key) = self.content {
-            self.device.lock().store.retain(key);
+            self.device.shard().lock().retain(key);
         }
         Self {
             device: self.device.clone(),
@@ -213,8 +225,7 @@ impl Drop for Tensor {
     #[inline]
     fn drop(&mut self) {
         if let Content::Stored(key) = self.content {
-            let buffer = self.device.lock().store.release(key);
-            drop(buffer);
+            self.device.shard().release(key);
         }
     }
 }

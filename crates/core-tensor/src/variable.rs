@@ -1,12 +1,10 @@
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
-use parking_lot::MutexGuard;
 use quadrel_graph::{Error, Result, Shape, Spec};
 
-use crate::device::State;
-use crate::store::{Slot, SlotKey};
-use crate::tensor::{Content, unique_id};
+use crate::slots::{LockedSlots, SlotKey};
+use crate::tensor::unique_id;
 use crate::{Device, Released, Tensor, autodiff, trace};
 
 /// A tensor that can be replaced, such as a weight. Its shape and type never change.
@@ -29,10 +27,8 @@ impl Variable {
     /// A variable that starts as `value`, without copying it.
     pub fn new(value: &Tensor) -> Result<Self> {
         let value = trace::compute(value, None)?;
-        let (key, mut state) = (value.key()?, value.device.lock());
-        let key = state.store.retain(key);
-        let slot = state.store.slots.insert(Slot { key, version: 0, leased: false });
-        Ok(Self::owning(slot, &value.device, &value.spec))
+        value.key()?;
+        Ok(Self::holding(value))
     }
 
     /// Another owner of the same variable: each sees what the other assigns.
@@ -48,11 +44,7 @@ impl Variable {
         {
             return copy;
         }
-        let mut state = self.lock();
-        let key = state.store.slots[self.0.slot].key;
-        let key = state.store.retain(key);
-        let slot = state.store.slots.insert(Slot { key, version: 0, leased: false });
-        Self::owning(slot, &self.0.device, &self.0.spec)
+        Self::holding(self.stored_value())
     }
 
     /// An independent variable with the same value, in memory of its own.
@@ -86,10 +78,12 @@ impl Variable {
         if trace::is_active() {
             return trace::assign(self, value);
         }
-        let (key, mut state) = (value.key()?, self.lock());
-        let key = state.store.retain(key);
-        let old = state.store.assign(self.0.slot, key);
-        drop((state, old));
+        value.key()?;
+        let (value, mut slots) = (value.clone(), self.lock());
+        let slot = &mut slots[self.0.slot];
+        let _old = mem::replace(&mut slot.value, value);
+        slot.mark_assigned();
+        slots.publish();
         Ok(())
     }
 
@@ -134,32 +128,26 @@ impl Variable {
 
     /// The value outside any trace.
     pub(crate) fn stored_value(&self) -> Tensor {
-        let mut state = self.lock();
-        let key = state.store.slots[self.0.slot].key;
-        Tensor::with(&self.0.device, self.0.spec.clone(), Content::Stored(state.store.retain(key)))
+        self.lock()[self.0.slot].value.alias()
     }
 
-    fn owning(slot: SlotKey, device: &Device, spec: &Spec) -> Self {
-        Self(Arc::new(Owner {
-            id: VariableId(unique_id()),
-            device: device.clone(),
-            spec: spec.clone(),
-            slot,
-        }))
+    fn holding(value: Tensor) -> Self {
+        let (id, device, spec) = (VariableId(unique_id()), value.device.clone(), value.spec.clone());
+        Self(Arc::new(Owner { slot: device.slots().insert(value), id, device, spec }))
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.device.lock_for(&[self.0.slot]).expect("a slot lives as long as its owner")
+    fn lock(&self) -> LockedSlots<'_> {
+        self.0.device.slots().lock_for(&[self.0.slot]).expect("a slot lives as long as its owner")
     }
 }
 
 impl Owner {
     /// Removes the slot if it is still there, and returns the bytes that this freed.
     fn free(&mut self) -> usize {
-        let Some(mut state) = self.device.lock_for(&[self.slot]) else { return 0 };
-        let freed = state.store.slots.remove(self.slot).and_then(|slot| state.store.release(slot.key));
-        drop(state);
-        freed.map_or(0, |_| self.spec.bytes())
+        let Some(mut slots) = self.device.slots().lock_for(&[self.slot]) else { return 0 };
+        let slot = slots.remove(self.slot);
+        slots.publish();
+        slot.map_or(0, |slot| slot.value.dispose().bytes_freed)
     }
 }
 

@@ -1,65 +1,105 @@
+//! Memory that no tensor refers to: arenas and packed weights.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use quadrel_graph::{Buffer, Plan, Result};
 
 use crate::Device;
 
-/// A buffer that no tensor refers to, counted among its device's cached bytes while it lives.
+/// An arena up to this size stays with its thread. Larger ones are passed around, as many threads that call
+/// now and then must not hold one each.
+const PRIVATE_ARENA_BYTES: usize = 1 << 20;
+
+/// A running total of cached bytes.
+#[derive(Clone, Default)]
+pub struct Ledger(Arc<AtomicUsize>);
+
+impl Ledger {
+    pub fn bytes(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// A buffer that counts in its device's and its owner's ledger while it lives.
 pub struct Cached {
     pub buffer: Buffer,
-    pub bytes: usize,
-    total: Arc<AtomicUsize>,
+    bytes: usize,
+    ledgers: [Ledger; 2],
 }
 
 impl Cached {
-    pub fn new(buffer: Buffer, bytes: usize, device: &Device) -> Self {
-        device.cached_bytes().fetch_add(bytes, Ordering::Relaxed);
-        Self { buffer, bytes, total: Arc::clone(device.cached_bytes()) }
+    fn serves(&self, bytes: usize, device: &Device) -> bool {
+        self.bytes >= bytes && Arc::ptr_eq(&self.ledgers[0].0, &device.ledger().0)
     }
 }
 
 impl Drop for Cached {
     fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.ledgers.iter().for_each(|ledger| _ = ledger.0.fetch_sub(self.bytes, Ordering::Relaxed));
     }
 }
 
-/// What one caller needs to run plans, kept so that a run allocates nothing but its outputs.
+/// The cached memory of one owner: a function, or a device's eager operations.
+#[derive(Default)]
+pub struct Cache {
+    pub ledger: Ledger,
+    large_arenas: Mutex<Vec<Cached>>,
+}
+
+impl Cache {
+    pub fn adopt(&self, buffer: Buffer, bytes: usize, device: &Device) -> Cached {
+        let ledgers = [device.ledger().clone(), self.ledger.clone()];
+        ledgers.iter().for_each(|ledger| _ = ledger.0.fetch_add(bytes, Ordering::Relaxed));
+        Cached { buffer, bytes, ledgers }
+    }
+
+    pub fn free_large_arenas(&self) {
+        let arenas = std::mem::take(&mut *self.large_arenas.lock());
+        drop(arenas);
+    }
+
+    /// The arena in `held`, which is replaced if it will not do.
+    #[inline]
+    fn arena<'a>(
+        &self,
+        held: &'a mut Option<Cached>,
+        bytes: usize,
+        device: &Device,
+    ) -> Result<&'a mut Buffer> {
+        held.take_if(|arena| !arena.serves(bytes, device));
+        Ok(match held {
+            Some(arena) => &mut arena.buffer,
+            None => &mut held.insert(self.adopt(device.backend().arena(bytes)?, bytes, device)).buffer,
+        })
+    }
+}
+
+/// What one thread needs to run plans, kept so that a run allocates nothing but its outputs.
 #[derive(Default)]
 pub struct Workspace {
     pub inputs: Vec<Buffer>,
     pub outputs: Vec<Buffer>,
-    /// Buffers that wait for the store to be unlocked before they are dropped.
-    pub spent: Vec<Buffer>,
     arena: Option<Cached>,
 }
 
 impl Workspace {
     /// Runs `plan` from `inputs` to `outputs`.
     #[inline]
-    pub fn run(&mut self, plan: &dyn Plan, device: &Device) -> Result<()> {
-        let bytes = plan.arena_bytes();
-        if bytes > 0 && !self.fits(bytes, device) {
-            self.arena = None;
-            self.arena = Some(Cached::new(device.backend().arena(bytes)?, bytes, device));
+    pub fn run(&mut self, plan: &dyn Plan, cache: &Cache, device: &Device) -> Result<()> {
+        let Self { inputs, outputs, arena } = self;
+        match plan.arena_bytes() {
+            0 => plan.run(inputs, None, outputs),
+            bytes @ ..=PRIVATE_ARENA_BYTES => {
+                plan.run(inputs, Some(cache.arena(arena, bytes, device)?), outputs)
+            }
+            bytes => {
+                let mut borrowed = cache.large_arenas.lock().pop();
+                let result = plan.run(inputs, Some(cache.arena(&mut borrowed, bytes, device)?), outputs);
+                cache.large_arenas.lock().extend(borrowed);
+                result
+            }
         }
-        plan.run(&mut self.inputs, self.arena.as_mut().map(|arena| &mut arena.buffer), &mut self.outputs)
-    }
-
-    /// Frees the arena if it is larger than this.
-    #[inline]
-    pub fn limit(&mut self, bytes: usize) {
-        self.arena.take_if(|arena| arena.bytes > bytes);
-    }
-
-    pub fn arena_bytes(&self) -> usize {
-        self.arena.as_ref().map_or(0, |arena| arena.bytes)
-    }
-
-    fn fits(&self, bytes: usize, device: &Device) -> bool {
-        self.arena
-            .as_ref()
-            .is_some_and(|arena| arena.bytes >= bytes && Arc::ptr_eq(&arena.total, device.cached_bytes()))
     }
 }

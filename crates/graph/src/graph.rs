@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::ops::Index;
 
 use smallvec::SmallVec;
@@ -19,7 +20,7 @@ pub struct Node {
 }
 
 /// An assignment, which takes effect after the whole graph has read the old value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Update {
     /// The input that changes.
     pub input: NodeId,
@@ -28,7 +29,7 @@ pub struct Update {
 }
 
 /// A straight-line program over tensors. Nodes are checked as they are added, so a graph is always valid.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Graph {
     nodes: Vec<Node>,
     /// The values that a run returns.
@@ -86,7 +87,7 @@ impl Graph {
         let mut graph = Self::default();
         let mut ids = Vec::with_capacity(self.nodes.len());
         for (id, node) in self.nodes.iter().enumerate() {
-            let node = node.translated(&ids);
+            let node = node.translated(|input| ids[input]);
             ids.push(rewrite(&mut graph, id, node)?);
         }
         Ok(graph.with_results_of(self, &ids))
@@ -113,12 +114,29 @@ impl Graph {
         self.reordered((0..self.nodes.len()).filter(|&id| needed[id]))
     }
 
+    /// The graph that computes just `outputs`, in time that depends on its own size alone.
+    pub(crate) fn extract(&self, outputs: &[NodeId]) -> Self {
+        let (mut needed, mut unvisited) = (BTreeSet::new(), outputs.to_vec());
+        while let Some(id) = unvisited.pop() {
+            if needed.insert(id) {
+                unvisited.extend(&self[id].inputs);
+            }
+        }
+        let needed = Vec::from_iter(needed);
+        let moved = |id: NodeId| needed.partition_point(|&earlier| earlier < id);
+        Self {
+            nodes: needed.iter().map(|&id| self[id].translated(moved)).collect(),
+            outputs: outputs.iter().copied().map(moved).collect(),
+            updates: Vec::new(),
+        }
+    }
+
     /// The graph of these nodes in this order, which must list each after its inputs.
     pub(crate) fn reordered(&self, order: impl Iterator<Item = NodeId>) -> Self {
         let mut graph = Self::default();
         let mut ids = vec![NodeId::MAX; self.nodes.len()];
         for id in order {
-            ids[id] = graph.push(self[id].translated(&ids));
+            ids[id] = graph.push(self[id].translated(|input| ids[input]));
         }
         graph.with_results_of(self, &ids)
     }
@@ -136,8 +154,8 @@ impl Graph {
 }
 
 impl Node {
-    fn translated(&self, ids: &[NodeId]) -> Self {
-        Self { inputs: self.inputs.iter().map(|&input| ids[input]).collect(), ..self.clone() }
+    fn translated(&self, moved: impl Fn(NodeId) -> NodeId) -> Self {
+        Self { inputs: self.inputs.iter().copied().map(moved).collect(), ..self.clone() }
     }
 }
 

@@ -125,14 +125,14 @@ impl fmt::Display for Op {
 }
 
 /// Where the caller finds an input. Passes carry it along, so it identifies the input in any derived graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Source {
-    /// A function's argument, new on every run.
-    Argument(usize),
+    /// An output of a prelude.
+    Prelude(usize),
     /// A variable or a captured tensor, which stays the same from run to run until it is assigned.
     Held(usize),
-    /// An output of the prelude.
-    Prelude(usize),
+    /// A function's argument, new on every run.
+    Argument(usize),
 }
 
 /// A function of one element.

@@ -152,11 +152,4 @@ impl Topology {
             names: self.names.clone(),
         }
     }
-
-    pub fn member(&self, name: &str) -> Result<usize> {
-        self.members.iter().position(|member| *member.name == *name).ok_or_else(|| {
-            let names: Vec<_> = self.members.iter().map(|member| &member.name).collect();
-            Error::argument("name", format_args!("one of {names:?}"), format_args!("{name:?}"))
-        })
-    }
 }

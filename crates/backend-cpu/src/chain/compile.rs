@@ -120,7 +120,15 @@ impl<'a, 'b> Compiler<'a, 'b> {
             (op, _) => unreachable!("{op} is not elementwise"),
         };
         self.load(first);
-        self.code.extend(instruction);
+        match (self.code.last_mut(), instruction) {
+            (Some(last @ &mut Instruction::Mul(b)), Some(Instruction::Add(c))) => {
+                *last = Instruction::MulThenAdd(b, c)
+            }
+            (Some(last @ &mut Instruction::Mul(b)), Some(Instruction::SubFrom(c))) => {
+                *last = Instruction::MulThenSubFrom(b, c)
+            }
+            _ => self.code.extend(instruction),
+        }
     }
 
     fn holds(&self, operand: &Operand) -> bool {

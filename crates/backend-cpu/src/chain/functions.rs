@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use quadrel_graph::{Binary, Compare, DType, Unary};
 
 use super::interpret::{Function, Instruction};
-use crate::simd::{Isa, math};
+use crate::simd::{Isa, math, wide_math};
 
 /// A [`Function`] from an expression over vectors of one lane type.
 macro_rules! vectors {
@@ -32,7 +32,7 @@ macro_rules! vectors {
 
 /// A [`Function`] from an expression over single elements, for what has no vector form here.
 macro_rules! scalars {
-    ($type:ty, |$a:ident, $b:pat_param| $value:expr) => {{
+    ($type:ty, |$a:ident, $b:ident| $value:expr) => {{
         unsafe fn function(values: *mut f32, others: *const f32, len: usize) {
             let (values, others) = (values.cast::<$type>(), others.cast::<$type>());
             for at in 0..len {
@@ -83,8 +83,8 @@ pub fn unary<S: Isa>(op: Unary, dtype: DType) -> Option<Instruction> {
         (Unary::Sigmoid, _) => vectors!(f32s, |simd, a| math::sigmoid(simd, a)),
         (Unary::Erf, _) => vectors!(f32s, |simd, a| math::erf(simd, a)),
         (Unary::ErfInv, _) => vectors!(f32s, |simd, a| math::erf_inv(simd, a)),
-        (Unary::Sin, _) => scalars!(f32, |a, _| a.sin()),
-        (Unary::Cos, _) => scalars!(f32, |a, _| a.cos()),
+        (Unary::Sin, _) => vectors!(f32s, |simd, a| wide_math::sin(simd, a)),
+        (Unary::Cos, _) => vectors!(f32s, |simd, a| wide_math::cos(simd, a)),
     };
     Some(Instruction::Call(function, None))
 }
@@ -120,7 +120,7 @@ pub fn binary<S: Isa>(op: Binary, dtype: DType, slot: u8) -> Instruction {
         (Binary::Maximum, _) => return Instruction::Maximum(slot),
         (Binary::Minimum, _) => return Instruction::Minimum(slot),
         (Binary::Rem, _) => scalars!(f32, |a, b| a % b),
-        (Binary::Pow, _) => scalars!(f32, |a, b| a.powf(b)),
+        (Binary::Pow, _) => vectors!(f32s, |simd, a, b| wide_math::pow(simd, a, b)),
         // These work on the bits of 0.0 and 1.0 too.
         (Binary::And, _) => vectors!(u32s, |_, a, b| a & b),
         (Binary::Or, _) => vectors!(u32s, |_, a, b| a | b),

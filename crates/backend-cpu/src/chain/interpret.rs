@@ -24,6 +24,10 @@ pub enum Instruction {
     /// `b - a`
     SubFrom(u8),
     Mul(u8),
+    /// `a * b + c`, rounded twice like the two operations that it stands for, but run side by side.
+    MulThenAdd(u8, u8),
+    /// `c - a * b`, likewise.
+    MulThenSubFrom(u8, u8),
     Div(u8),
     /// `b / a`
     DivInto(u8),
@@ -126,13 +130,20 @@ impl<S: Isa, const R: usize> Tile<S, R> {
             };
         }
         macro_rules! set {
-            (|$a:pat_param $(, $b:ident = $slot:ident)*| $value:expr) => {{
-                $(let $b = self.stream($slot);)*
+            (|$a:pat_param $(, $b:ident in $stream:ident)*| $value:expr) => {
                 each!(|row, vector| {
                     let $a = tile[row][vector];
-                    $(let $b = self.load($b, row, vector);)*
+                    $(let $b = self.load($stream, row, vector);)*
                     tile[row][vector] = $value
                 })
+            };
+            (|$a:pat_param, $b:ident = $slot:ident $(, $c:ident = $other:ident)?| $value:expr) => {{
+                $(let $other = self.stream($other);)?
+                match self.stream($slot) {
+                    // Knowing that the rows are one and the same, the compiler loads them once.
+                    repeated @ Stream { stride: 0, .. } if R > 1 => set!(|$a, $b in repeated $(, $c in $other)?| $value),
+                    stream => set!(|$a, $b in stream $(, $c in $other)?| $value),
+                }
             }};
         }
 
@@ -149,6 +160,8 @@ impl<S: Isa, const R: usize> Tile<S, R> {
                     Instruction::Sub(slot) => set!(|a, b = slot| a - b),
                     Instruction::SubFrom(slot) => set!(|a, b = slot| b - a),
                     Instruction::Mul(slot) => set!(|a, b = slot| a * b),
+                    Instruction::MulThenAdd(slot, term) => set!(|a, b = slot, c = term| a * b + c),
+                    Instruction::MulThenSubFrom(slot, term) => set!(|a, b = slot, c = term| c - a * b),
                     Instruction::Div(slot) => set!(|a, b = slot| a / b),
                     Instruction::DivInto(slot) => set!(|a, b = slot| b / a),
                     Instruction::Maximum(slot) => set!(|a, b = slot| math::maximum::<S>(a, b)),
@@ -157,7 +170,7 @@ impl<S: Isa, const R: usize> Tile<S, R> {
                     Instruction::NotEqual(slot) => set!(|a, b = slot| a.simd_eq(b).select(zero, one)),
                     Instruction::Greater(slot) => set!(|a, b = slot| a.simd_gt(b).select(one, zero)),
                     Instruction::GreaterEqual(slot) => set!(|a, b = slot| a.simd_ge(b).select(one, zero)),
-                    Instruction::Select(yes, no) => set!(|a, b = yes, c = no| a.simd_eq(zero).select(c, b)),
+                    Instruction::Select(yes, no) => set!(|a, c = no, b = yes| a.simd_eq(zero).select(c, b)),
                     Instruction::Square => set!(|a| a * a),
                     Instruction::Neg => set!(|a| -a),
                     Instruction::Abs => set!(|a| a.abs()),

@@ -131,6 +131,18 @@ impl Chain {
         unsafe { self.run(frame, &region, product) }
     }
 
+    /// The whole tensors that it reads or writes.
+    pub fn dense_places(&self) -> Vec<Place> {
+        let mut places = Vec::new();
+        for slot in &self.slots {
+            match *slot {
+                Slot::Dense(place) if !places.contains(&place) => places.push(place),
+                _ => {}
+            }
+        }
+        places
+    }
+
     /// # Safety
     /// Every slot covers `region`.
     #[inline(always)]

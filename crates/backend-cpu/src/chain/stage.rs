@@ -1,7 +1,7 @@
 //! Brings operands that are broadcast, strided, generated or narrow into the form that the interpreter reads.
 
 use std::ops::Range;
-use std::slice;
+use std::{array, slice};
 
 use quadrel_graph::Strided;
 
@@ -48,6 +48,13 @@ impl Staged {
                     let from = frame.at::<u8>(place);
                     self.convert(elements, to, |position| f32::from(*from.add(position)).to_bits());
                 }
+                Origin::Iota if step == 1 => self.runs.visit(elements, |position, done, len| {
+                    for at in (0..len).step_by(SLACK) {
+                        to.add(done + at)
+                            .cast::<[u32; SLACK]>()
+                            .write(array::from_fn(|lane| (position + at + lane) as u32));
+                    }
+                }),
                 Origin::Iota => self.convert(elements, to, |position| position as u32),
             }
         }

@@ -62,8 +62,11 @@ impl Blocking {
     #[inline]
     pub fn task(&self, task: usize) -> (Range<usize>, Range<usize>, Range<usize>) {
         let [rows, columns] = self.grid;
-        let [matrix, row, column] =
-            if task == 0 { [0; 3] } else { [task / columns / rows, task / columns % rows, task % columns] };
+        // Neighbouring tasks, which go to one thread, share their columns and so their part of the weights.
+        let [matrix, row, column] = match task {
+            0 => [0; 3],
+            _ => [task / rows / columns, task % rows, task / rows % columns],
+        };
         (self.matrices.range(matrix), self.rows.range(row), self.columns.range(column))
     }
 }

@@ -1,14 +1,18 @@
 //! The register tile: the one loop in which the multiplications happen.
 
+use std::array;
+use std::hint::black_box;
+
 use fearless_simd::prelude::*;
 
-use crate::simd::{Isa, math};
+use crate::plan::pieces;
+use crate::simd::{Isa, math, prefetch};
 
 /// Every tile height divides this.
 pub const ROW_GRAIN: usize = 24;
 
 /// Some rows of the left factor times one panel of the right.
-pub struct Strip {
+pub struct Strip<'a> {
     pub rows: usize,
     /// At most a tile's width.
     pub columns: usize,
@@ -26,11 +30,14 @@ pub struct Strip {
     /// One value for each column, or null.
     pub bias: *const f32,
     pub relu: bool,
+    /// This strip of each matrix that the epilogue will touch. Fetching them hides behind the multiplications.
+    pub wanted: &'a [*const f32],
+    pub wanted_stride: usize,
 }
 
 /// # Safety
 /// The processor has `S`, and the strip's matrices are in bounds.
-pub unsafe fn multiply<S: Isa>(strip: &Strip) {
+pub unsafe fn multiply<S: Isa>(strip: &Strip<'_>) {
     // SAFETY: the caller's promise.
     unsafe {
         match strip.columns.div_ceil(S::LANES) {
@@ -44,7 +51,7 @@ pub unsafe fn multiply<S: Isa>(strip: &Strip) {
 }
 
 #[inline(never)]
-unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(strip: &Strip) {
+unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(strip: &Strip<'_>) {
     // SAFETY: the tiles cover the strip's rows exactly.
     unsafe {
         S::enter(
@@ -69,7 +76,7 @@ unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(strip: &Strip) 
 #[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
 unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    strip: &Strip,
+    strip: &Strip<'_>,
     first: usize,
 ) -> usize {
     let &Strip { a_strides: [a_row, a_depth], b_stride, c_stride, .. } = strip;
@@ -88,21 +95,28 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         };
     }
 
+    for &matrix in strip.wanted {
+        each!(|row, vector| prefetch(
+            matrix.wrapping_add((first + row) * strip.wanted_stride + vector * S::LANES)
+        ));
+    }
+
     // SAFETY: the strip is in bounds, and `c` and the bias are touched only up to its last column.
     unsafe {
         if strip.resume {
             each!(|row, vector| sums[row][vector] = simd.load_first(lanes(vector), c(row, vector)));
         }
-        let (mut a, mut b) = (strip.a.wrapping_add(first * a_row), strip.b);
+        // Hidden from the optimizer, which would otherwise derive each row's address from the last, in series.
+        let a: [_; ROWS] = black_box(array::from_fn(|row| strip.a.wrapping_add((first + row) * a_row)));
+        let (mut at, mut b) = (0, strip.b);
         for _ in 0..strip.depth {
             let mut across = [simd.splat(0.0); VECTORS];
             for vector in 0..VECTORS {
                 across[vector] = simd.load(b.add(vector * S::LANES));
             }
-            each!(|row, vector| {
-                sums[row][vector] = simd.splat(*a.add(row * a_row)).mul_add(across[vector], sums[row][vector])
-            });
-            (a, b) = (a.wrapping_add(a_depth), b.wrapping_add(b_stride));
+            each!(|row, vector| sums[row][vector] =
+                simd.splat(*a[row].add(at)).mul_add(across[vector], sums[row][vector]));
+            (at, b) = (at + a_depth, b.wrapping_add(b_stride));
         }
         if !strip.bias.is_null() {
             each!(|row, vector| sums[row][vector] +=
@@ -121,18 +135,24 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
 /// # Safety
 /// The processor has `S`, and both are in bounds.
 pub unsafe fn pack<S: Isa>(from: *const f32, stride: usize, [depth, columns]: [usize; 2], to: *mut f32) {
-    let vectors = columns.div_ceil(S::LANES);
+    let padded = columns.next_multiple_of(S::LANES);
     // SAFETY: the caller's promise.
     unsafe {
         S::enter(
             #[inline(always)]
             |simd| {
-                for row in 0..depth {
-                    for vector in (0..S::VECTORS).filter(|&vector| vector < vectors) {
-                        let at = vector * S::LANES;
-                        let values =
-                            simd.load_first((columns - at).min(S::LANES), from.add(row * stride + at));
-                        simd.store(to.add(row * vectors * S::LANES + at), values);
+                if columns == S::WIDTH {
+                    for row in 0..depth {
+                        for at in (0..S::VECTORS).map(|vector| vector * S::LANES) {
+                            simd.store(to.add(row * S::WIDTH + at), simd.load(from.add(row * stride + at)));
+                        }
+                    }
+                    return;
+                }
+                for part in pieces(0..columns, S::LANES) {
+                    for row in 0..depth {
+                        let values = simd.load_first(part.len(), from.add(row * stride + part.start));
+                        simd.store(to.add(row * padded + part.start), values);
                     }
                 }
             },

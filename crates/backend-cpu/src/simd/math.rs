@@ -13,8 +13,12 @@ const MANTISSA_BITS: u32 = 23;
 
 /// Coefficients run from the constant term up.
 #[inline(always)]
-fn polynomial<S: Isa, const N: usize>(simd: S, x: S::f32s, coefficients: [f32; N]) -> S::f32s {
-    let mut sum = simd.splat(coefficients[N - 1]);
+pub fn polynomial<S: Isa, V: SimdFloat<S>, const N: usize>(
+    simd: S,
+    x: V,
+    coefficients: [V::Element; N],
+) -> V {
+    let mut sum = V::splat(simd, coefficients[N - 1]);
     for index in (0..N - 1).rev() {
         sum = sum.mul_add(x, coefficients[index]);
     }
@@ -54,7 +58,7 @@ pub fn sign<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
 
 #[inline(always)]
 pub fn flush<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    x.abs().simd_lt(f32::MIN_POSITIVE).select(simd.splat(0.0), x)
+    (x.to_bits() & f32::INFINITY.to_bits()).simd_eq(0).select(simd.splat(0.0), x)
 }
 
 /// `n` and `p` such that `exp(x) = 2^n (1 + p)`.

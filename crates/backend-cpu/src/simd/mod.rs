@@ -5,6 +5,9 @@
 
 pub mod math;
 pub mod transpose;
+pub mod wide_math;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::fmt;
 
@@ -90,6 +93,16 @@ macro_rules! with_isa {
     };
 }
 pub(crate) use with_isa;
+
+/// Starts to bring a cache line into L2. It is only a hint, and nothing where Rust has no stable way to give it.
+#[inline(always)]
+pub fn prefetch(_address: *const f32) {
+    // SAFETY: a prefetch changes nothing and cannot fault, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
 
 /// What kernels need from an instruction set beyond [`Simd`]. Vectors hold any 32-bit type, as `f32` bits.
 pub trait Isa: Simd {
@@ -185,57 +198,5 @@ impl Isa for Baseline {
     unsafe fn assume() -> Self {
         // SAFETY: a token has no size, and every processor of the architecture has these instructions.
         unsafe { std::mem::transmute(()) }
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::*;
-
-    use super::*;
-
-    impl Isa for Avx512 {
-        const VECTORS: usize = 4;
-
-        #[inline(always)]
-        unsafe fn assume() -> Self {
-            // SAFETY: the caller's promise.
-            unsafe { Self::assume_supported() }
-        }
-
-        #[inline(always)]
-        unsafe fn load_first(self, count: usize, from: *const f32) -> Self::f32s {
-            // SAFETY: masked-off lanes are not read.
-            unsafe { _mm512_maskz_loadu_ps(first_bits(count), from).simd_into(self) }
-        }
-
-        #[inline(always)]
-        unsafe fn store_first(self, count: usize, to: *mut f32, vector: Self::f32s) {
-            // SAFETY: masked-off lanes are not written.
-            unsafe { _mm512_mask_storeu_ps(to, first_bits(count), vector.into()) }
-        }
-    }
-
-    #[inline(always)]
-    fn first_bits(count: usize) -> u16 {
-        !(u32::MAX << count) as u16
-    }
-
-    impl Isa for Avx2 {
-        const VECTORS: usize = 2;
-
-        #[inline(always)]
-        unsafe fn assume() -> Self {
-            // SAFETY: the caller's promise.
-            unsafe { Self::assume_supported() }
-        }
-
-        #[inline(always)]
-        unsafe fn load_first(self, count: usize, from: *const f32) -> Self::f32s {
-            let all = self.splat(f32::from_bits(u32::MAX));
-            let mask: Self::i32s = self.keep_first(count, all, 0.0).bitcast();
-            // SAFETY: masked-off lanes are not read.
-            unsafe { _mm256_maskload_ps(from, mask.into()).simd_into(self) }
-        }
     }
 }

@@ -1,5 +1,7 @@
 //! Transposition, a square of registers at a time.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::{Isa, MAX_LANES};
@@ -74,25 +76,40 @@ pub struct Transposition {
 /// # Safety
 /// The processor must have `S`, and both matrices must be in bounds.
 pub unsafe fn transpose<S: Isa>(job: &Transposition) {
-    let &Transposition { from, from_stride, rows, columns, to, to_stride, padded } = job;
-    // SAFETY: the caller's promise; each square lies within the matrices.
+    let [rows, columns] = [job.rows, job.columns].map(|len| len - len % S::LANES);
+    // SAFETY: the caller's promise; the three parts cover the matrix.
+    unsafe {
+        squares::<S, true>(job, 0..rows, 0..columns);
+        squares::<S, false>(job, 0..rows, columns..job.columns);
+        squares::<S, false>(job, rows..job.rows, 0..job.columns);
+    }
+}
+
+/// `WHOLE` squares need no masks and no bounds.
+#[inline(always)]
+unsafe fn squares<S: Isa, const WHOLE: bool>(job: &Transposition, rows: Range<usize>, columns: Range<usize>) {
+    if rows.is_empty() || columns.is_empty() {
+        return;
+    }
+    let &Transposition { from, from_stride, to, to_stride, padded, .. } = job;
+    // SAFETY: each square lies within the matrices.
     unsafe {
         S::enter(
             #[inline(always)]
             |simd| {
-                for rows in pieces(0..rows, S::LANES) {
-                    for columns in pieces(0..columns, S::LANES) {
+                for rows in pieces(rows, S::LANES) {
+                    for columns in pieces(columns.clone(), S::LANES) {
                         let from = from.offset(rows.start as isize * from_stride).add(columns.start);
                         let to = to.add(columns.start * to_stride + rows.start);
-                        let whole = [S::LANES; 2];
-                        if [rows.len(), columns.len()] == whole {
-                            let square = transposed::<S>(load_square(simd, from, from_stride, whole));
-                            store_square(simd, to, to_stride, whole, &square);
-                        } else {
-                            let square = load_square(simd, from, from_stride, [rows.len(), columns.len()]);
-                            let size = [columns.len(), if padded { S::LANES } else { rows.len() }];
-                            store_square(simd, to, to_stride, size, &transposed::<S>(square));
-                        }
+                        let size = if WHOLE { [S::LANES; 2] } else { [rows.len(), columns.len()] };
+                        let square = transposed::<S>(load_square(simd, from, from_stride, size));
+                        store_square(
+                            simd,
+                            to,
+                            to_stride,
+                            [size[1], if padded { S::LANES } else { size[0] }],
+                            &square,
+                        );
                     }
                 }
             },

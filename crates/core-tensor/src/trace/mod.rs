@@ -7,6 +7,7 @@ mod function;
 mod prelude;
 mod program;
 mod recorder;
+mod recording;
 mod replayer;
 mod revision;
 

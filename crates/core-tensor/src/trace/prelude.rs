@@ -1,118 +1,107 @@
-//! The part of a program that depends only on weights. It runs once, and again when one of them changes.
+//! The parts of a program that depend only on weights. Each runs once, and again when one of its own changes.
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use quadrel_graph::{Buffer, Graph, Plan, Result, Source};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::program::Held;
+use super::recording::{Held, Recording};
 use crate::Device;
-use crate::store::Store;
-use crate::workspace::{Cached, Workspace};
+use crate::slots::LockedSlots;
+use crate::store::ShardLock;
+use crate::workspace::{Cache, Cached, Workspace};
 
 pub struct Prelude {
     device: Device,
     graph: Graph,
     inputs: Vec<Held>,
-    plan: Arc<dyn Plan>,
-    computed: Mutex<Option<Computed>>,
+    pub plan: Arc<dyn Plan>,
+    latest: Mutex<Option<Arc<Computed>>>,
 }
 
-struct Computed {
+pub struct Computed {
     /// Of each variable among the inputs.
     versions: Vec<u64>,
-    values: Vec<Cached>,
+    pub values: Vec<Cached>,
 }
 
-/// What a prelude must be run on.
-pub struct Stale {
-    versions: Vec<u64>,
-    buffers: Vec<Buffer>,
-}
-
-pub struct LockedPrelude<'a> {
-    prelude: &'a Prelude,
-    computed: MutexGuard<'a, Option<Computed>>,
+/// A prelude's outputs for the weights of one moment, or what they must be computed from.
+pub enum Snapshot {
+    Ready(Arc<Computed>),
+    Stale { versions: Vec<u64>, inputs: Vec<Buffer> },
 }
 
 impl Prelude {
     #[inline]
-    pub fn lock(&self) -> LockedPrelude<'_> {
-        LockedPrelude { prelude: self, computed: self.computed.lock() }
+    pub fn is_current(&self, computed: &Computed, slots: &LockedSlots<'_>) -> bool {
+        self.versions(slots).eq(computed.versions.iter().copied())
     }
 
-    pub fn plan(&self) -> &dyn Plan {
-        &*self.plan
-    }
-
-    pub fn cached_bytes(&self) -> usize {
-        self.computed.lock().iter().flat_map(|computed| &computed.values).map(|value| value.bytes).sum()
-    }
-}
-
-impl LockedPrelude<'_> {
-    #[inline]
-    pub fn stale_inputs(&self, store: &Store) -> Option<Stale> {
-        let inputs = &self.prelude.inputs;
-        let versions = || inputs.iter().filter_map(Held::slot).map(|slot| store.slots[slot].version);
-        let current =
-            self.computed.as_ref().is_some_and(|computed| versions().eq(computed.versions.iter().copied()));
-        (!current).then(|| Stale {
-            versions: versions().collect(),
-            buffers: inputs.iter().map(|input| input.buffer(store)).collect(),
+    pub fn snapshot(&self, slots: &LockedSlots<'_>) -> Result<Snapshot> {
+        if let Some(latest) = self.latest.lock().as_ref().filter(|latest| self.is_current(latest, slots)) {
+            return Ok(Snapshot::Ready(Arc::clone(latest)));
+        }
+        let inputs = self.inputs.iter().map(|input| input.value(slots).buffer(&mut ShardLock::default()));
+        Ok(Snapshot::Stale {
+            versions: self.versions(slots).collect(),
+            inputs: inputs.collect::<Result<_>>()?,
         })
     }
 
-    /// The outputs, computed anew if they are stale.
+    pub fn compute(&self, snapshot: Snapshot, cache: &Cache) -> Result<Arc<Computed>> {
+        let (versions, inputs) = match snapshot {
+            Snapshot::Ready(computed) => return Ok(computed),
+            Snapshot::Stale { versions, inputs } => (versions, inputs),
+        };
+        // The old values go first, and the arena is not kept: this is when memory is at its highest.
+        *self.latest.lock() = None;
+        let mut workspace = Workspace::default();
+        workspace.inputs = inputs;
+        workspace.run(&*self.plan, &Cache::default(), &self.device)?;
+        let values = workspace.outputs.drain(..).zip(&self.graph.outputs);
+        let values =
+            values.map(|(buffer, &id)| cache.adopt(buffer, self.graph[id].spec.bytes(), &self.device));
+        Ok(Arc::clone(self.latest.lock().insert(Arc::new(Computed { versions, values: values.collect() }))))
+    }
+
     #[inline]
-    pub fn values(&mut self, stale: Option<Stale>, device: &Device) -> Result<&[Cached]> {
-        if let Some(Stale { versions, buffers }) = stale {
-            *self.computed = None;
-            let Prelude { graph, plan, .. } = self.prelude;
-            let mut workspace = Workspace::default();
-            workspace.inputs = buffers;
-            workspace.run(&**plan, device)?;
-            let values = workspace.outputs.drain(..).zip(&graph.outputs);
-            let values =
-                values.map(|(buffer, &id)| Cached::new(buffer, graph[id].spec.bytes(), device)).collect();
-            *self.computed = Some(Computed { versions, values });
-        }
-        Ok(self.computed.as_ref().map_or(&[], |computed| &computed.values))
+    fn versions(&self, slots: &LockedSlots<'_>) -> impl Iterator<Item = u64> {
+        self.inputs.iter().filter_map(Held::slot).map(|slot| slots[slot].version.get())
     }
 }
 
-/// Lets a function's programs for different batch shapes share one copy of the packed weights.
+/// Lets a function's programs for different batch shapes share one copy of each packed weight.
 #[derive(Default)]
-pub struct Preludes(Mutex<Vec<Weak<Prelude>>>);
+pub struct Preludes(Mutex<FxHashMap<u64, Weak<Prelude>>>);
 
 impl Preludes {
-    /// `None` if the graph computes nothing.
-    pub fn get(&self, graph: Graph, held: &[Held], device: &Device) -> Result<Option<Arc<Prelude>>> {
-        if graph.outputs.is_empty() {
-            return Ok(None);
-        }
-        let input = |(_, source)| match source {
-            Source::Held(index) => held[index].clone(),
-            _ => unreachable!("a prelude depends on nothing else"),
-        };
-        let inputs: Vec<_> = graph.inputs().map(input).collect();
-
+    pub fn get(
+        &self,
+        graphs: Vec<Graph>,
+        Recording { device, held, .. }: &Recording,
+    ) -> Result<Vec<Arc<Prelude>>> {
         let mut known = self.0.lock();
-        known.retain(|prelude| prelude.strong_count() > 0);
-        let same = |prelude: &Arc<Prelude>| {
-            prelude.device == *device && prelude.graph == graph && prelude.inputs == inputs
+        known.retain(|_, prelude| prelude.strong_count() > 0);
+        let prelude = |graph: Graph| {
+            let input = |(_, source)| match source {
+                Source::Held(index) => held[index].clone(),
+                _ => unreachable!("a prelude depends on nothing else"),
+            };
+            let inputs: Vec<_> = graph.inputs().map(input).collect();
+            let known = known.entry(FxBuildHasher.hash_one(&graph)).or_default();
+            if let Some(same) =
+                known.upgrade().filter(|it| it.device == *device && it.graph == graph && it.inputs == inputs)
+            {
+                return Ok(same);
+            }
+            let plan = device.backend().compile(&graph)?;
+            let prelude =
+                Arc::new(Prelude { device: device.clone(), graph, inputs, plan, latest: Mutex::new(None) });
+            *known = Arc::downgrade(&prelude);
+            Ok(prelude)
         };
-        if let Some(prelude) = known.iter().filter_map(Weak::upgrade).find(same) {
-            return Ok(Some(prelude));
-        }
-        let plan = device.backend().compile(&graph)?;
-        let prelude =
-            Arc::new(Prelude { device: device.clone(), graph, inputs, plan, computed: Mutex::new(None) });
-        known.push(Arc::downgrade(&prelude));
-        Ok(Some(prelude))
-    }
-
-    pub fn cached_bytes(&self) -> usize {
-        self.0.lock().iter().filter_map(Weak::upgrade).map(|prelude| prelude.cached_bytes()).sum()
+        graphs.into_iter().map(prelude).collect()
     }
 }

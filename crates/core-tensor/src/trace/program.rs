@@ -1,102 +1,59 @@
 //! A recording, compiled and bound to the variables that it reads and assigns.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use quadrel_graph::passes::{simplify, split_prelude};
-use quadrel_graph::{Buffer, Graph, Plan, Result, Source, Spec};
+use quadrel_graph::{Plan, Result, Source, Spec};
 
-use super::prelude::{Prelude, Preludes};
-use crate::store::{SlotKey, Store};
-use crate::tensor::Content;
-use crate::workspace::Workspace;
+use super::prelude::{Computed, Prelude, Preludes};
+use super::recording::{Held, Recording};
+use crate::slots::SlotKey;
+use crate::store::ShardLock;
+use crate::workspace::{Cache, Workspace};
 use crate::{Device, Outputs, Tensor};
 
-/// An input that is not an argument.
-#[derive(Clone)]
-pub enum Held {
-    /// Not kept alive: a plan never delays a `dispose`.
-    Variable(SlotKey),
-    Tensor(Tensor),
-}
-
-impl PartialEq for Held {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Variable(a), Self::Variable(b)) => a == b,
-            // A function may make its constants anew on each call.
-            (Self::Tensor(a), Self::Tensor(b)) => {
-                a.key() == b.key() || a.read_bytes(|a| b.read_bytes(|b| a == b)) == Ok(Ok(true))
-            }
-            _ => false,
-        }
-    }
-}
-
-impl Held {
-    #[inline]
-    pub fn buffer(&self, store: &Store) -> Buffer {
-        store.buffer(match self {
-            Self::Variable(slot) => store.slots[*slot].key,
-            Self::Tensor(tensor) => tensor.key().expect("only stored tensors are captured"),
-        })
-    }
-
-    pub fn slot(&self) -> Option<SlotKey> {
-        match self {
-            Self::Variable(slot) => Some(*slot),
-            Self::Tensor(_) => None,
-        }
-    }
-}
-
-/// What one call of a function did. Two are equal only if they compute the same from the same variables.
-#[derive(PartialEq)]
-pub struct Recording {
-    pub device: Device,
-    graph: Graph,
-    held: Vec<Held>,
-}
-
-impl Recording {
-    pub fn new(device: Device, graph: &Graph, held: Vec<Held>) -> Self {
-        Self { device, graph: simplify(graph), held }
-    }
-}
-
-enum Input {
-    Argument(usize),
-    Read(usize),
-    Updated(SlotKey),
-    Prelude(usize),
-}
-
+/// Its plan takes the preludes' outputs, then `held`, then `arguments`.
 pub struct Program {
     pub recording: Recording,
-    pub prelude: Option<Arc<Prelude>>,
+    preludes: Vec<Arc<Prelude>>,
     plan: Arc<dyn Plan>,
-    inputs: Vec<Input>,
+    /// Each with whether the plan assigns it.
+    held: Vec<(Held, bool)>,
+    arguments: Vec<usize>,
     slots: Vec<SlotKey>,
     outputs: Vec<Spec>,
+}
+
+/// What one thread keeps between runs of one program. The workspace's inputs start with the preludes' outputs.
+#[derive(Default)]
+pub struct Binding {
+    computed: Vec<Arc<Computed>>,
+    /// The device's count of changes when `computed` was last found current.
+    checked_at: Option<u64>,
+    /// Keeps this thread's handle alive between the tensors that count on it.
+    device: Option<Device>,
 }
 
 impl Program {
     pub fn compile(recording: Recording, preludes: &Preludes) -> Result<Self> {
         let Recording { device, graph, held } = &recording;
-        let (prelude, graph) = split_prelude(&simplify(&device.backend().prepare(graph.clone())?));
+        let (prelude_graphs, graph) = split_prelude(&simplify(&device.backend().prepare(graph.clone())?));
         let mut updated = vec![false; graph.nodes().len()];
         graph.updates().iter().for_each(|update| updated[update.input] = true);
-        let input = |(id, source): (usize, Source)| match source {
-            Source::Argument(index) => Input::Argument(index),
-            Source::Held(index) => {
-                held[index].slot().filter(|_| updated[id]).map_or(Input::Read(index), Input::Updated)
+        let (mut used, mut arguments) = (Vec::new(), Vec::new());
+        for (id, source) in graph.inputs() {
+            match source {
+                Source::Prelude(_) => {}
+                Source::Held(index) => used.push((held[index].clone(), updated[id])),
+                Source::Argument(index) => arguments.push(index),
             }
-            Source::Prelude(index) => Input::Prelude(index),
-        };
+        }
         Ok(Self {
-            prelude: preludes.get(prelude, held, device)?,
+            preludes: preludes.get(prelude_graphs, &recording)?,
             plan: device.backend().compile(&graph)?,
-            inputs: graph.inputs().map(input).collect(),
+            held: used,
+            arguments,
             slots: held.iter().filter_map(Held::slot).collect(),
             outputs: graph.outputs.iter().map(|&id| graph[id].spec.clone()).collect(),
             recording,
@@ -105,89 +62,139 @@ impl Program {
 
     /// Runs on arguments that are stored, and like those it was recorded with. Gives `None`, having done
     /// nothing, if one of its variables no longer exists.
-    pub fn run(&self, arguments: &[&Tensor], workspace: &mut Workspace) -> Option<Result<Outputs>> {
-        let Recording { device, held, .. } = &self.recording;
-        let mut prelude = self.prelude.as_deref().map(Prelude::lock);
-
-        // All variables are taken under one lock, so no run sees half of another's update.
-        let mut state = device.lock_for(&self.slots)?;
-        let stale = prelude.as_mut().and_then(|prelude| prelude.stale_inputs(&state.store));
-        let mut lease = Lease { program: self, workspace, ended: false };
-        for input in &self.inputs {
-            lease.workspace.inputs.push(match *input {
-                Input::Argument(index) => {
-                    state.store.buffer(arguments[index].key().expect("arguments are stored"))
-                }
-                Input::Read(index) => held[index].buffer(&state.store),
-                Input::Updated(slot) => state.store.lease(slot),
-                Input::Prelude(_) => break,
-            });
-        }
-        drop(state);
-
-        let ready = prelude.map_or(Ok(()), |mut prelude| {
-            let values = prelude.values(stale, device)?;
-            for input in &self.inputs[lease.workspace.inputs.len()..] {
-                if let Input::Prelude(index) = *input {
-                    lease.workspace.inputs.push(values[index].buffer.clone());
-                }
-            }
-            Ok(())
-        });
-        let ran = ready.and_then(|()| lease.workspace.run(&*self.plan, device));
-        let outputs = lease.end();
-        Some(ran.map(|()| outputs))
+    #[inline]
+    pub fn run(
+        &self,
+        arguments: &[&Tensor],
+        binding: &mut Binding,
+        workspace: &mut Workspace,
+        cache: &Cache,
+    ) -> Option<Result<Outputs>> {
+        let mut run = Run { program: self, kept: workspace.inputs.len(), workspace, leased: false };
+        let unchanged =
+            self.held.is_empty() && binding.checked_at == Some(self.recording.device.slots().changes());
+        let bound = if unchanged { Ok(()) } else { run.bind(binding, cache)? };
+        Some(bound.and_then(|()| {
+            run.finish(arguments, binding.device.get_or_insert_with(|| self.recording.device.here()), cache)
+        }))
     }
 }
 
-/// Gives the updated variables their values back, even if the plan panics.
-struct Lease<'a> {
+/// One run. However it ends, even by a panic, the variables that it leased get a value back.
+struct Run<'a> {
     program: &'a Program,
     workspace: &'a mut Workspace,
-    ended: bool,
+    /// How many inputs stay in the workspace afterwards. The held ones follow them.
+    kept: usize,
+    leased: bool,
 }
 
-impl Lease<'_> {
-    /// Also puts the outputs in the store, while it is locked anyway.
-    fn end(&mut self) -> Outputs {
-        self.ended = true;
-        let (Program { inputs, outputs, recording, .. }, workspace) = (self.program, &mut *self.workspace);
-        let mut state = recording.device.lock();
-        for (buffer, input) in workspace.inputs.drain(..).zip(inputs) {
-            workspace.spent.extend(match *input {
-                Input::Updated(slot) => state.store.restore(slot, buffer),
-                _ => Some(buffer),
-            });
+impl Run<'_> {
+    /// Takes all variables under one lock, so that no run sees half of another's update.
+    fn bind(&mut self, binding: &mut Binding, cache: &Cache) -> Option<Result<()>> {
+        let Program { recording, preludes, held, .. } = self.program;
+        let slots = recording.device.slots().lock_for(&self.program.slots)?;
+        let changes = recording.device.slots().changes();
+        let current = binding.computed.len() == preludes.len()
+            && preludes
+                .iter()
+                .zip(&binding.computed)
+                .all(|(prelude, computed)| prelude.is_current(computed, &slots));
+        let snapshots =
+            (!current).then(|| preludes.iter().map(|prelude| prelude.snapshot(&slots)).collect::<Vec<_>>());
+
+        let mut lock = ShardLock::default();
+        for (input, updated) in held {
+            let value = input.value(&slots);
+            let (entries, key) =
+                (lock.of(value.device.shard()), value.key().expect("held values are stored"));
+            self.workspace.inputs.push(if *updated { entries.lend(key) } else { entries.buffer(key) });
+            if let (Held::Variable(slot), true) = (input, updated) {
+                slots[*slot].leased.set(true);
+                self.leased = true;
+            }
         }
-        let mut tensors = Outputs::with_capacity(outputs.len());
-        for (buffer, spec) in workspace.outputs.drain(..).zip(outputs) {
-            let key = state.store.insert(buffer, spec.bytes());
-            tensors.push(Tensor::with(&recording.device, spec.clone(), Content::Stored(key)));
+        drop(lock);
+        drop(slots);
+
+        let refreshed = snapshots.map_or(Ok(()), |snapshots| {
+            binding.computed.clear();
+            self.workspace.inputs.drain(..mem::take(&mut self.kept));
+            let computed =
+                preludes.iter().zip(snapshots).map(|(prelude, snapshot)| prelude.compute(snapshot?, cache));
+            binding.computed = computed.collect::<Result<_>>()?;
+            let values: Vec<_> =
+                binding.computed.iter().flat_map(|it| &it.values).map(|it| it.buffer.clone()).collect();
+            self.kept = values.len();
+            self.workspace.inputs.splice(..0, values);
+            Ok(())
+        });
+        binding.checked_at = refreshed.is_ok().then_some(changes);
+        Some(refreshed)
+    }
+
+    #[inline]
+    fn finish(&mut self, arguments: &[&Tensor], device: &Device, cache: &Cache) -> Result<Outputs> {
+        let mut lock = ShardLock::default();
+        for &index in &self.program.arguments {
+            self.workspace.inputs.push(arguments[index].buffer(&mut lock)?);
         }
-        recording.device.unlock_after_lease(state);
-        workspace.spent.clear();
-        tensors
+        drop(lock);
+        self.workspace.run(&*self.program.plan, cache, device)?;
+        let outputs = self.workspace.outputs.drain(..).zip(&self.program.outputs);
+        Ok(outputs.map(|(buffer, spec)| Tensor::stored(device, spec.clone(), buffer)).collect())
+    }
+
+    fn end_leases(&mut self) {
+        let Program { recording, held, .. } = self.program;
+        let mut slots = recording.device.slots().lock();
+        let (mut lock, mut copies) = (ShardLock::default(), Vec::new());
+        for (buffer, (input, updated)) in self.workspace.inputs.drain(self.kept..).zip(held) {
+            if let (&Held::Variable(key), true) = (input, updated) {
+                let value = &slots[key].value;
+                let copy = lock
+                    .of(value.device.shard())
+                    .take_back(value.key().expect("held values are stored"), buffer);
+                copies.extend(copy.map(|buffer| (key, buffer)));
+                slots[key].mark_assigned();
+            }
+        }
+        drop(lock);
+        let replace = |(key, buffer)| {
+            let value: &mut Tensor = &mut slots[key].value;
+            mem::replace(value, Tensor::stored(&recording.device, value.spec.clone(), buffer))
+        };
+        let _replaced: Vec<_> = copies.into_iter().map(replace).collect();
+        slots.publish();
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for Run<'_> {
+    #[inline]
     fn drop(&mut self) {
-        if !self.ended {
-            self.workspace.outputs.clear();
-            self.end();
+        if self.leased {
+            self.end_leases();
         }
+        self.workspace.inputs.truncate(self.kept);
+        self.workspace.outputs.clear();
     }
 }
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut section = |title: fmt::Arguments<'_>, plan: &dyn Plan| {
+        let mut section = |title: fmt::Arguments<'_>, kernels: String| {
             writeln!(f, "  {title}:")?;
-            plan.to_string().lines().try_for_each(|kernel| writeln!(f, "    {kernel}"))
+            kernels.lines().try_for_each(|kernel| writeln!(f, "    {kernel}"))
         };
-        if let Some(prelude) = &self.prelude {
-            section(format_args!("when a weight has changed"), prelude.plan())?;
+        if !self.preludes.is_empty() {
+            section(
+                format_args!("when a weight has changed"),
+                self.preludes.iter().map(|it| it.plan.to_string()).collect(),
+            )?;
         }
-        section(format_args!("on every call, in an arena of {} bytes", self.plan.arena_bytes()), &*self.plan)
+        section(
+            format_args!("on every call, in an arena of {} bytes", self.plan.arena_bytes()),
+            self.plan.to_string(),
+        )
     }
 }

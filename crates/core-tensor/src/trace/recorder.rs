@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Fallback;
-use super::program::{Held, Recording};
+use super::recording::{Held, Recording};
 use super::revision::Observed;
 use crate::store::Key;
 use crate::tensor::{Content, unique_id};
@@ -29,7 +29,7 @@ struct Recorder {
     graph: Graph,
     arguments: Vec<Tensor>,
     held: Vec<Holding>,
-    captured: FxHashMap<(Key, Shape), NodeId>,
+    captured: FxHashMap<((usize, Key), Shape), NodeId>,
     /// Indices into `held`.
     variables: FxHashMap<VariableId, usize>,
     observed: Vec<Observed>,
@@ -72,8 +72,8 @@ impl Scope {
         Self { outer: RECORDER.replace(recorder), _tapes: autodiff::Paused::new() }
     }
 
-    fn recording() -> Self {
-        Self::enter(Some(Recorder { id: unique_id(), ..Recorder::default() }))
+    fn recording(eagerly: bool) -> Self {
+        Self::enter(Some(Recorder { id: unique_id(), values: eagerly.then(Vec::new), ..Recorder::default() }))
     }
 }
 
@@ -98,7 +98,7 @@ pub fn infer_specs(
     device: &Device,
     function: impl FnOnce(&[&Tensor]) -> Result<Outputs>,
 ) -> Result<Vec<Spec>> {
-    let _scope = Scope::recording();
+    let _scope = Scope::recording(false);
     let zeros = |spec: &Spec| Tensor::filled(spec.shape.clone(), Scalar::new(0.0, spec.dtype), device);
     let inputs: Vec<_> = inputs.iter().map(zeros).collect();
     let outputs = call(&inputs.iter().collect::<Vec<_>>(), function)?;
@@ -113,11 +113,13 @@ pub fn call(arguments: &[&Tensor], function: impl FnOnce(&[&Tensor]) -> Result<O
     Ok(outputs)
 }
 
+/// With `eagerly`, the trace is abandoned from the start, and serves only to hold assignments back.
 pub fn record(
     arguments: &[&Tensor],
+    eagerly: bool,
     function: impl FnOnce(&[&Tensor]) -> Result<Outputs>,
 ) -> Result<Outcome> {
-    let scope = Scope::recording();
+    let scope = Scope::recording(eagerly);
     let traced =
         with(|recorder| arguments.iter().map(|it| recorder.argument(it)).collect::<Result<Vec<_>>>())?;
     let outputs = call(&traced.iter().collect::<Vec<_>>(), function)?;
@@ -226,7 +228,7 @@ impl Recorder {
         match tensor.content {
             Content::Traced { node, .. } => Ok(node),
             Content::Literal(value) => self.graph.add(Op::Fill(value, tensor.shape().clone()), &[]),
-            _ => Ok(*self.captured.entry((tensor.key()?, tensor.shape().clone())).or_insert_with(|| {
+            _ => Ok(*self.captured.entry((tensor.entry()?, tensor.shape().clone())).or_insert_with(|| {
                 self.held.push(Holding::Tensor(tensor.clone()));
                 self.graph.input(Source::Held(self.held.len() - 1), tensor.spec.clone())
             })),

@@ -1,16 +1,17 @@
 use std::fmt::Write;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use quadrel_graph::{Result, Spec};
+use thread_local::ThreadLocal;
 
 use super::Fallback;
 use super::prelude::Preludes;
-use super::program::Program;
+use super::program::{Binding, Program};
 use super::recorder::{self, Outcome};
 use super::revision::Observed;
-use crate::workspace::Workspace;
+use crate::workspace::{Cache, Workspace};
 use crate::{Outputs, Tensor, autodiff};
 
 /// The most input signatures that one function keeps programs for.
@@ -21,16 +22,20 @@ const MAX_PROGRAMS: usize = 256;
 #[derive(Default)]
 pub struct Replayer {
     state: Mutex<State>,
+    /// Boxed on first use: the table is large, and many models are cloned and dropped without running.
+    sessions: OnceLock<Box<ThreadLocal<OwnLine<Mutex<Session>>>>>,
     preludes: Preludes,
+    cache: Cache,
 }
 
 #[derive(Default)]
+#[repr(align(128))]
+struct OwnLine<T>(T);
+
+#[derive(Default)]
 struct State {
-    /// The most recently used comes first.
-    entries: Vec<Entry>,
-    /// One for each thread that has called at the same moment, shared by all programs.
-    #[expect(clippy::vec_box, reason = "each call takes one out and puts it back")]
-    workspaces: Vec<Box<Workspace>>,
+    /// The one that a thread last switched to comes first.
+    entries: Vec<Arc<Entry>>,
     fallback: Option<Fallback>,
 }
 
@@ -42,12 +47,19 @@ struct Entry {
     confirmed: bool,
 }
 
+/// What one thread ran last. Running that again writes to nothing that another thread uses.
+#[derive(Default)]
+struct Session {
+    entry: Option<Arc<Entry>>,
+    binding: Binding,
+    workspace: Workspace,
+}
+
 impl Entry {
     #[inline]
     fn takes(&self, arguments: &[&Tensor]) -> bool {
-        let like = |(spec, argument): (&Spec, &&Tensor)| {
-            argument.spec == *spec && argument.device == self.program.recording.device
-        };
+        let device = &self.program.recording.device;
+        let like = |(spec, argument): (&Spec, &&Tensor)| argument.spec == *spec && argument.device == *device;
         self.arguments.len() == arguments.len() && self.arguments.iter().zip(arguments).all(like)
     }
 
@@ -55,23 +67,38 @@ impl Entry {
     fn is_current(&self) -> bool {
         self.observed.iter().all(Observed::is_current)
     }
+
+    #[inline]
+    fn can_replay(&self, arguments: &[&Tensor]) -> bool {
+        self.confirmed && self.takes(arguments) && self.is_current()
+    }
 }
 
 impl State {
     /// Moves the entry for these arguments to the front.
-    #[inline]
-    fn find(&mut self, arguments: &[&Tensor]) -> Option<&Entry> {
+    fn find(&mut self, arguments: &[&Tensor]) -> Option<Arc<Entry>> {
         let position = self.entries.iter().position(|entry| entry.takes(arguments))?;
-        if position > 0 {
-            self.entries[..=position].rotate_right(1);
-        }
-        self.entries.first()
+        self.entries[..=position].rotate_right(1);
+        self.entries.first().cloned()
+    }
+}
+
+impl Session {
+    fn switch_to(&mut self, entry: Option<Arc<Entry>>) {
+        (self.entry, self.binding) = (entry, Binding::default());
+        self.workspace.inputs.clear();
+    }
+
+    #[inline]
+    fn run(&mut self, arguments: &[&Tensor], cache: &Cache) -> Option<Result<Outputs>> {
+        self.entry.as_ref()?.program.run(arguments, &mut self.binding, &mut self.workspace, cache)
     }
 }
 
 impl Replayer {
     /// The result of `function` on `arguments`, which may come from a replay without calling it. Every call
     /// must pass the same function.
+    #[inline]
     pub fn call(
         &self,
         arguments: &[&Tensor],
@@ -81,21 +108,10 @@ impl Replayer {
         if recorder::is_active() || autodiff::is_active() {
             return recorder::call(arguments, function);
         }
-        arguments.iter().try_for_each(|argument| argument.key().map(drop))?;
-
-        let mut state = self.state.lock();
-        if state.fallback.is_some() {
-            drop(state);
-            return recorder::call(arguments, function);
-        }
-        let ready = state.find(arguments).filter(|entry| entry.confirmed && entry.is_current());
-        let replay =
-            ready.map(|entry| Arc::clone(&entry.program)).map(|program| (program, state.workspaces.pop()));
-        drop(state);
-        match replay.and_then(|(program, workspace)| self.run(&program, arguments, workspace)) {
-            Some(result) => result,
-            None => self.settle(arguments, recorder::record(arguments, function)?),
-        }
+        self.replay(arguments).unwrap_or_else(|| {
+            let eagerly = self.state.lock().fallback.is_some();
+            self.settle(arguments, recorder::record(arguments, eagerly, function)?)
+        })
     }
 
     /// Turns tracing off, for a function whose host state changes too seldom to be noticed, or on again.
@@ -111,9 +127,7 @@ impl Replayer {
 
     /// The bytes of its arenas and packed weights.
     pub fn cached_bytes(&self) -> usize {
-        let arenas: usize =
-            self.state.lock().workspaces.iter().map(|workspace| workspace.arena_bytes()).sum();
-        arenas + self.preludes.cached_bytes()
+        self.cache.ledger.bytes()
     }
 
     /// The kernels that run for each input signature seen, or why the function runs eagerly.
@@ -123,25 +137,29 @@ impl Replayer {
             return format!("runs eagerly: {fallback}\n");
         }
         let mut text = String::from(if state.entries.is_empty() { "has not been traced yet\n" } else { "" });
-        for Entry { arguments, program, .. } in &state.entries {
-            let arguments: Vec<_> = arguments.iter().map(Spec::to_string).collect();
-            write!(text, "replays for ({})\n{program}", arguments.join(", "))
-                .expect("writing to a string cannot fail");
+        for entry in &state.entries {
+            let arguments: Vec<_> = entry.arguments.iter().map(Spec::to_string).collect();
+            write!(text, "replays for ({})\n{}", arguments.join(", "), entry.program)
+                .expect("a string takes anything");
         }
         text
     }
 
     #[inline]
-    fn run(
-        &self,
-        program: &Program,
-        arguments: &[&Tensor],
-        workspace: Option<Box<Workspace>>,
-    ) -> Option<Result<Outputs>> {
-        let mut workspace = workspace.unwrap_or_default();
-        let result = program.run(arguments, &mut workspace);
-        self.state.lock().workspaces.push(workspace);
-        result
+    fn session(&self) -> &Mutex<Session> {
+        &self.sessions.get_or_init(Box::default).get_or_default().0
+    }
+
+    fn replay(&self, arguments: &[&Tensor]) -> Option<Result<Outputs>> {
+        if let Some(error) = arguments.iter().find_map(|argument| argument.key().err()) {
+            return Some(Err(error));
+        }
+        let mut session = self.session().lock();
+        if !session.entry.as_ref().is_some_and(|entry| entry.can_replay(arguments)) {
+            let entry = self.state.lock().find(arguments);
+            session.switch_to(entry.filter(|entry| entry.can_replay(arguments)));
+        }
+        session.run(arguments, &self.cache)
     }
 
     /// Completes a call that was traced, and learns from it.
@@ -149,31 +167,32 @@ impl Replayer {
         let (recording, observed, _variables) = match outcome {
             Outcome::Recorded { recording, observed, variables } => (recording, observed, variables),
             Outcome::Ran { outputs, fallback } => {
-                fallback.inspect(|_| self.reset(fallback));
+                if fallback.is_some() && self.state.lock().fallback.is_none() {
+                    self.reset(fallback);
+                }
                 return Ok(outputs);
             }
         };
-        let earlier = |entry: &Entry| (Arc::clone(&entry.program), !entry.confirmed && entry.is_current());
-        let earlier = self.state.lock().find(arguments).map(earlier);
-        let (program, confirmed, contradicted) = match earlier {
-            Some((program, _)) if program.recording == recording => (program, true, false),
-            earlier => {
-                let should_have_agreed = earlier.is_some_and(|(_, on_trial)| on_trial);
-                (Arc::new(Program::compile(recording, &self.preludes)?), false, should_have_agreed)
-            }
+        let earlier = self.state.lock().find(arguments);
+        let confirmed = earlier.as_ref().is_some_and(|earlier| earlier.program.recording == recording);
+        let contradicted = !confirmed && earlier.as_ref().is_some_and(|it| !it.confirmed && it.is_current());
+        let program = match earlier.filter(|_| confirmed) {
+            Some(earlier) => Arc::clone(&earlier.program),
+            None => Arc::new(Program::compile(recording, &self.preludes)?),
         };
+        let specs = arguments.iter().map(|argument| argument.spec.clone()).collect();
+        let entry = Arc::new(Entry { arguments: specs, program, observed, confirmed });
 
         let mut state = self.state.lock();
-        let replaced = state.find(arguments).is_some().then(|| state.entries.remove(0));
+        let replaced = state.find(arguments).map(|_| state.entries.remove(0));
         let evicted = (state.entries.len() >= MAX_PROGRAMS).then(|| state.entries.pop());
-        let specs = arguments.iter().map(|argument| argument.spec.clone()).collect();
-        state
-            .entries
-            .insert(0, Entry { arguments: specs, program: Arc::clone(&program), observed, confirmed });
-        let workspace = state.workspaces.pop();
+        state.entries.insert(0, Arc::clone(&entry));
         drop((state, replaced, evicted));
 
-        let result = self.run(&program, arguments, workspace).expect("the trace keeps its variables alive");
+        let mut session = self.session().lock();
+        session.switch_to(Some(entry));
+        let result = session.run(arguments, &self.cache).expect("the trace keeps its variables alive");
+        drop(session);
         if contradicted {
             self.reset(Some(Fallback::ReadsHostState));
         }
@@ -181,7 +200,13 @@ impl Replayer {
     }
 
     fn reset(&self, fallback: Option<Fallback>) {
-        let old = mem::replace(&mut *self.state.lock(), State { fallback, ..State::default() });
+        let old = mem::replace(&mut *self.state.lock(), State { entries: Vec::new(), fallback });
         drop(old);
+        self.sessions
+            .get()
+            .into_iter()
+            .flat_map(|all| all.iter())
+            .for_each(|it| *it.0.lock() = Session::default());
+        self.cache.free_large_arenas();
     }
 }

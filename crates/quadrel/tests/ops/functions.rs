@@ -57,6 +57,9 @@ fn functions_are_accurate_everywhere() {
     for (name, function) in functions {
         check(name, &input, f32::MIN_POSITIVE.into(), |x| function(&x[0]));
     }
+    for exponent in [-7.0, 0.3, 2.0, 41.5] {
+        check("pow", &input, f32::MIN_POSITIVE.into(), |x| x[0].pow(exponent));
+    }
     check("flush_subnormals", &input, 0.0, |x| x[0].flush_subnormals());
 }
 

@@ -1,0 +1,199 @@
+//! The step that runs a product, block by block.
+
+use std::ops::Range;
+use std::ptr;
+
+use quadrel_graph::{Rhs, Strided};
+
+use super::blocking::Blocking;
+use super::tile::{self, ROW_GRAIN, Strip};
+use crate::chain::{Chain, Stream};
+use crate::plan::{Frame, Place, Step, pieces};
+use crate::simd::Isa;
+use crate::simd::transpose::{Transposition, transpose};
+
+/// The rows that are multiplied before an epilogue takes them, while they are still in L1.
+pub const STRIP_ROWS: usize = 2 * ROW_GRAIN;
+
+/// The most tensors that are prefetched: more would overflow the queue of outstanding misses.
+pub const MAX_WANTED: usize = 4;
+
+pub struct Routines {
+    lanes: usize,
+    width: usize,
+    multiply: unsafe fn(&Strip<'_>),
+    pack: unsafe fn(*const f32, usize, [usize; 2], *mut f32),
+    transpose: unsafe fn(&Transposition),
+}
+
+impl Routines {
+    pub fn new<S: Isa>() -> Self {
+        Self {
+            lanes: S::LANES,
+            width: S::WIDTH,
+            multiply: tile::multiply::<S>,
+            pack: tile::pack::<S>,
+            transpose: transpose::<S>,
+        }
+    }
+
+    /// The width of a packed panel of this many columns.
+    #[inline(always)]
+    fn padded(&self, columns: usize) -> usize {
+        ((columns + self.lanes - 1) & !(self.lanes - 1)).min(self.width)
+    }
+}
+
+pub struct Product {
+    pub a: Place,
+    pub a_strides: [usize; 2],
+    pub b: Place,
+    pub rhs: Rhs,
+    /// `None` if only the chain needs the product, which then never leaves scratch.
+    pub c: Option<Place>,
+    pub dims: [usize; 3],
+    /// Where each factor's matrices start.
+    pub starts: [Strided; 2],
+    pub blocking: Blocking,
+    pub bias: Option<Place>,
+    pub relu: bool,
+    pub chain: Option<Chain>,
+    /// The tensors of the chain that are worth prefetching.
+    pub wanted: Vec<Place>,
+    /// Offsets in scratch, of a strip of the product and of a packed panel.
+    pub hot_at: usize,
+    pub panel_at: usize,
+    pub routines: Routines,
+}
+
+impl Step for Product {
+    fn tasks(&self) -> usize {
+        self.blocking.tasks()
+    }
+
+    unsafe fn run(&self, frame: Frame<'_>, task: usize) {
+        let (matrices, rows, columns) = self.blocking.task(task);
+        let k = self.dims[1];
+        for matrix in matrices {
+            // A product of depth zero still has to write its zeros.
+            for depth in pieces(0..k.max(1), self.blocking.depth) {
+                for columns in pieces(columns.clone(), self.routines.width) {
+                    let block =
+                        Block { matrix, rows: rows.clone(), depth: depth.start..depth.end.min(k), columns };
+                    // SAFETY: the caller's promise; the block is this task's own.
+                    unsafe { self.multiply(frame, &block) }
+                }
+            }
+        }
+    }
+}
+
+/// One range of depth, for some rows of one panel of one matrix.
+struct Block {
+    matrix: usize,
+    rows: Range<usize>,
+    depth: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl Product {
+    /// # Safety
+    /// As for [`Step::run`], with the block's earlier depths done.
+    #[inline(always)]
+    unsafe fn multiply(&self, frame: Frame<'_>, block: &Block) {
+        let (Block { matrix, depth, columns, .. }, [m, k, n]) = (block, self.dims);
+        let last = depth.end == k;
+        let chain = self.chain.as_ref().filter(|_| last);
+        let bias = self.bias.filter(|_| last).map(|bias| frame.at::<f32>(bias).wrapping_add(columns.start));
+        // SAFETY: the caller's promise. Scratch holds a panel and, if `c` is absent, a strip.
+        unsafe {
+            let (b, b_stride) = self.panel(frame, block);
+            for rows in pieces(block.rows.clone(), STRIP_ROWS) {
+                let stacked = matrix * m + rows.start..matrix * m + rows.end;
+                let first = stacked.start * n + columns.start;
+                let (c, c_stride) = match self.c {
+                    Some(c) => (frame.at::<f32>(c).add(first), n),
+                    None => (frame.scratch(self.hot_at), self.routines.width),
+                };
+                let mut wanted = [ptr::null(); MAX_WANTED];
+                for (start, &place) in wanted.iter_mut().zip(&self.wanted) {
+                    *start = frame.at::<f32>(place).add(first).cast_const();
+                }
+                let strip = Strip {
+                    rows: rows.len(),
+                    columns: columns.len(),
+                    depth: depth.len(),
+                    a: self.lhs(frame, block, rows.start),
+                    a_strides: self.a_strides,
+                    b,
+                    b_stride,
+                    c,
+                    c_stride,
+                    resume: depth.start > 0,
+                    bias: bias.unwrap_or(ptr::null_mut()),
+                    relu: self.relu && last,
+                    wanted: &wanted[..if last { self.wanted.len() } else { 0 }],
+                    wanted_stride: n,
+                };
+                (self.routines.multiply)(&strip);
+                if let Some(chain) = chain {
+                    chain.run_panel(frame, stacked, columns.clone(), n, Stream::rows(c, c_stride));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn lhs(&self, frame: Frame<'_>, block: &Block, row: usize) -> *const f32 {
+        let [row_stride, depth_stride] = self.a_strides;
+        let within = row * row_stride + block.depth.start * depth_stride;
+        frame.at::<f32>(self.a).wrapping_add(self.starts[0].position(block.matrix) + within)
+    }
+
+    /// Where a block's part of the right factor starts, and the stride of its rows in memory.
+    #[inline(always)]
+    fn rhs(&self, frame: Frame<'_>, Block { matrix, depth, columns, .. }: &Block) -> (*const f32, usize) {
+        let [_, k, n] = self.dims;
+        let (within, stride) = match self.rhs {
+            Rhs::Plain => (depth.start * n + columns.start, n),
+            Rhs::Transposed => (columns.start * k + depth.start, k),
+            Rhs::Panels(_) => {
+                (columns.start * k + depth.start * self.routines.padded(n), self.routines.padded(n))
+            }
+        };
+        (frame.at::<f32>(self.b).wrapping_add(self.starts[1].position(*matrix) + within), stride)
+    }
+
+    /// That part as the tile reads it, and its stride. It is packed into scratch if need be.
+    ///
+    /// # Safety
+    /// As for [`multiply`](Self::multiply).
+    #[inline(always)]
+    unsafe fn panel(&self, frame: Frame<'_>, block: &Block) -> (*const f32, usize) {
+        let ((from, stride), [depth, columns]) =
+            (self.rhs(frame, block), [block.depth.len(), block.columns.len()]);
+        let (to, to_stride) = (frame.scratch(self.panel_at), self.routines.padded(columns));
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.rhs {
+                Rhs::Panels(_) => return (from, stride),
+                Rhs::Plain if self.blocking.rhs_in_place && to_stride == columns => return (from, stride),
+                Rhs::Plain => (self.routines.pack)(from, stride, [depth, columns], to),
+                Rhs::Transposed => {
+                    let from_stride = stride as isize;
+                    let job = Transposition {
+                        from,
+                        from_stride,
+                        rows: columns,
+                        columns: depth,
+                        to,
+                        to_stride,
+                        padded: true,
+                    };
+                    (self.routines.transpose)(&job);
+                }
+            }
+        }
+        (to, to_stride)
+    }
+}
