@@ -32,7 +32,8 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
     }
 
     let x = rng.normal([256, 1024]);
-    let chains: [(&str, fn(&Tensor) -> Tensor); 4] = [
+    type Chain = fn(&Tensor) -> Tensor;
+    let chains: [(&str, Chain); 4] = [
         ("gelu", |x| Gelu.apply(x)),
         ("polynomial", |x| ((x * 0.5 + 1.0) * x - 2.0) * x + 3.0),
         ("layer norm", |x| (x - x.mean_keep_dims(-1)) * (x.variance_keep_dims(-1) + 1e-5).rsqrt()),

@@ -4,6 +4,7 @@
 
 mod eager;
 mod kernels;
+mod lifecycle;
 mod models;
 
 use std::time::Duration;
@@ -42,5 +43,6 @@ fn main() -> quadrel::Result<()> {
         .configure_from_args();
     kernels::run(&mut criterion)?;
     eager::run(&mut criterion)?;
-    models::run(&mut criterion)
+    models::run(&mut criterion)?;
+    lifecycle::run(&mut criterion)
 }

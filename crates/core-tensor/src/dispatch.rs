@@ -84,9 +84,9 @@ impl Tensor {
     #[cold]
     pub(crate) fn misused(&self, error: Error) -> Self {
         match self.check() {
-            // Its shape may be a stand-in too, and the first fault is the one to tell.
-            Err(earlier @ Error::OutOfMemory { .. }) => misuse(&self.device, self.spec.clone(), earlier),
-            _ => misuse(&self.device, self.spec.clone(), error),
+            // Its shape may be only a stand-in, and the first fault is the one to tell.
+            Err(_) => self.clone(),
+            Ok(()) => misuse(&self.device, self.spec.clone(), error),
         }
     }
 }

@@ -77,6 +77,10 @@ impl Rng {
 
     fn bits(&self, shape: Shape) -> Tensor {
         let (state, device) = (self.state.value(), self.state.device());
+        if i32::try_from(shape.count()).is_err() {
+            let error = Error::argument("shape", format_args!("at most {} random values", i32::MAX), &shape);
+            return Tensor::faulty(device, Spec::new([], DType::I32), error);
+        }
         let (seed, draws) = (state.slice(..2), state.slice(2));
         let key = hash(&hash(&draws, &seed), &seed.slice(Slice::from(..).step(-1)));
         let bits = hash(&hash(&Tensor::arange(shape.count(), device), &key.slice(0)), &key.slice(1));

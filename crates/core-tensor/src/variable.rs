@@ -4,6 +4,7 @@ use std::{fmt, mem};
 use quadrel_graph::{Error, Result, Shape, Spec};
 
 use crate::slots::{LockedSlots, SlotKey};
+use crate::store::Key;
 use crate::tensor::unique_id;
 use crate::{Device, Released, Tensor, autodiff, trace};
 
@@ -15,6 +16,15 @@ pub struct Variable(Arc<Owner>);
 /// Identifies a variable and all its shares. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct VariableId(pub(crate) u64);
+
+/// The memory that holds a variable's value at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Storage {
+    entry: (usize, Key),
+    /// How many variables and tensors share it.
+    pub references: usize,
+}
 
 struct Owner {
     id: VariableId,
@@ -94,11 +104,23 @@ impl Variable {
 
     /// Gives up this share, as dropping it would, and reports what that freed.
     pub fn dispose(self) -> Released {
-        let others = Arc::strong_count(&self.0) - 1;
+        let others = self.ref_count() - 1;
         match Arc::into_inner(self.0) {
             Some(mut owner) => Released { ref_count_after_dispose: 0, bytes_freed: owner.free() },
             None => Released { ref_count_after_dispose: others, bytes_freed: 0 },
         }
+    }
+
+    /// How many shares of it there are, this one included.
+    pub fn ref_count(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
+    /// Where its value is. Two variables give equal answers while one is an unwritten copy of the other.
+    pub fn storage(&self) -> Storage {
+        let value = &self.lock()[self.0.slot].value;
+        let entry = value.entry().expect("a variable's value is stored");
+        Storage { entry, references: value.device.shard().lock().references(entry.1) }
     }
 
     /// What tells it from other variables.

@@ -16,6 +16,8 @@ use crate::{Call, Cloner, Module, Tensors};
 /// wrong one would silently tie a target network or untie shared weights.
 pub struct Layer {
     name: Option<Arc<str>>,
+    /// False for a name that a model made up, which another model may change.
+    name_is_given: bool,
     class: &'static str,
     /// `None` once this handle has been disposed.
     pub(crate) core: Option<Arc<Core>>,
@@ -76,9 +78,9 @@ impl Layer {
         self.name.as_deref().map_or_else(|| self.class.to_snake_case(), str::to_owned)
     }
 
-    /// The name that it was given. A model numbers the layers that have none.
-    pub fn given_name(&self) -> Option<&str> {
-        self.name.as_deref()
+    /// Whether [`named`](IntoLayer::named) chose its name. A model numbers other layers' names to keep them apart.
+    pub fn name_is_given(&self) -> bool {
+        self.name_is_given
     }
 
     /// The name of its module's type.
@@ -162,7 +164,12 @@ impl Layer {
     }
 
     pub(crate) fn with_core(&self, core: Option<Arc<Core>>) -> Self {
-        Self { name: self.name.clone(), class: self.class, core }
+        Self { name: self.name.clone(), core, ..*self }
+    }
+
+    /// A share that goes by the name it has in the module that holds it.
+    pub(crate) fn share_as(&self, name: &str) -> Self {
+        Self { name: self.name.clone().filter(|_| self.name_is_given).or(Some(name.into())), ..self.share() }
     }
 
     pub(crate) fn copied_core(core: &Core, cloner: &mut Cloner) -> Arc<Core> {
@@ -178,7 +185,12 @@ impl From<Box<dyn Module>> for Layer {
             return layer.share();
         }
         let settings = Settings { trainable: true, training: None, seeds: None };
-        Self { name: None, class: module.class_name(), core: Some(Core::new(module, settings)) }
+        Self {
+            name: None,
+            name_is_given: false,
+            class: module.class_name(),
+            core: Some(Core::new(module, settings)),
+        }
     }
 }
 
@@ -199,7 +211,7 @@ impl From<&Layer> for Layer {
 pub trait IntoLayer: Into<Layer> {
     /// Names it, for summaries, errors and `get_layer`.
     fn named(self, name: &str) -> Layer {
-        Layer { name: Some(name.into()), ..self.into() }
+        Layer { name: Some(name.into()), name_is_given: true, ..self.into() }
     }
 
     /// Makes the weights and generators that it has yet to create reproducible, whatever model it is in.

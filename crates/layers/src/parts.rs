@@ -1,9 +1,9 @@
-//! What can be done to everything inside a layer at once: listing, freezing, setting and disposing.
+//! What can be done to everything inside a layer at once: listing, finding, setting and freezing.
 
 use quadrel_core_tensor::{Error, Result, Tensor, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{IntoLayer, Layer, LayerId, Part, Weight};
+use crate::{IntoLayer, Layer, LayerId, Part, Visitor, Weight};
 
 /// A weight that has been built, as a layer or a model lists it.
 #[derive(Debug)]
@@ -15,22 +15,6 @@ pub struct NamedWeight {
     pub variable: Variable,
     /// Whether training updates it. A tied weight is frozen if any layer that holds it is.
     pub trainable: bool,
-}
-
-/// What disposing a layer or a model did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Disposal {
-    /// How many other owners it still has, such as models that it is nested in.
-    pub ref_count_after_dispose: usize,
-    /// The weights that had no other owner, and are gone.
-    pub num_disposed_variables: usize,
-    /// The variables of a model's optimizer, which always go.
-    pub num_optimizer_variables: usize,
-    /// How far the device's live bytes fell. Values that a clone or a snapshot still shares are not freed.
-    pub bytes_freed: usize,
-    /// How far its cached bytes fell: a model's arenas and packed weights.
-    pub cached_bytes_freed: usize,
 }
 
 impl Layer {
@@ -57,6 +41,25 @@ impl Layer {
             }
             path.truncate(prefix);
         });
+    }
+
+    /// A share of each layer that this one holds directly.
+    pub fn layers(&self) -> Vec<Self> {
+        let mut layers = Vec::new();
+        self.visit_own(&mut |name, part| {
+            if let Part::Layer(layer) = part {
+                layers.push(layer.share_as(name));
+            }
+        });
+        layers
+    }
+
+    /// A share of the layer at `path`, such as `dense_1` or `encoder/dense_1`.
+    pub fn get_layer(&self, path: &str) -> Result<Self> {
+        self.find("get_layer", path, |name, part| match part {
+            Part::Layer(layer) => Some(layer.share_as(name)),
+            _ => None,
+        })
     }
 
     /// Every weight that has been built, each once. Freezing does not change the order.
@@ -90,17 +93,40 @@ impl Layer {
 
     /// A share of the weight at `path`, such as `kernel`, to tie another layer to.
     pub fn weight(&self, path: &str) -> Result<Weight> {
-        self.ensure_alive("weight")?;
-        let (mut found, mut paths) = (None, Vec::new());
-        self.walk(&mut |own_path, _, part| match part {
-            Part::Weight(weight) if own_path == path => found = Some(weight.share()),
-            Part::Weight(_) => paths.push(own_path.to_owned()),
-            _ => {}
-        });
-        found.ok_or_else(|| {
-            Error::argument("path", format_args!("one of {paths:?}"), format_args!("{path:?}"))
-                .in_layer(&self.name())
+        self.find("weight", path, |_, part| match part {
+            Part::Weight(weight) => Some(weight.share()),
+            _ => None,
         })
+    }
+
+    /// The part at `path`, among those that `pick` takes. A shared layer is found by any path to it.
+    fn find<T>(
+        &self,
+        call: &'static str,
+        path: &str,
+        pick: impl Fn(&str, Part<'_>) -> Option<T> + Copy,
+    ) -> Result<T> {
+        self.ensure_alive(call)?;
+        let (mut found, mut known) = (None, Vec::new());
+        self.visit_own(&mut |name, part| match (path.strip_prefix(name), part) {
+            (Some(""), _) => found = pick(name, part).map(Ok),
+            (Some(rest), Part::Layer(layer)) if rest.starts_with('/') => {
+                found = Some(layer.share_as(name).find(call, &rest[1..], pick));
+            }
+            _ => known.push(name.to_owned()),
+        });
+        let missing = || {
+            Err(Error::argument(
+                "path",
+                format_args!("one that starts with any of {known:?}"),
+                format_args!("{path:?}"),
+            ))
+        };
+        found.unwrap_or_else(missing).map_err(|error| error.in_layer(&self.name()))
+    }
+
+    pub(crate) fn visit_own(&self, visitor: &mut Visitor<'_>) {
+        self.core.iter().for_each(|core| core.module.visit(visitor));
     }
 
     /// The values of [`weights`](Self::weights) as they are now. They copy nothing, and stay as they are
@@ -153,32 +179,5 @@ impl Layer {
             }
         });
         result
-    }
-
-    /// Gives up this handle, and frees the memory that no model or other handle shares.
-    ///
-    /// Dropping it frees exactly the same; this also reports it. Afterwards the handle gives
-    /// [`Error::Disposed`], so it can never take another owner's claim.
-    pub fn dispose(&mut self) -> Result<Disposal> {
-        self.ensure_alive("dispose")?;
-        let owners = self.ref_count();
-        // Holding every variable while the layer goes shows which ones had no other owner.
-        let weights = self.weights();
-        let mut generators = Vec::new();
-        self.walk(&mut |_, _, part| {
-            if let Part::Randomness(randomness) = part {
-                generators.extend(randomness.0.get().map(|rng| rng.state().share()));
-            }
-        });
-        self.core = None;
-
-        let mut disposal = Disposal { ref_count_after_dispose: owners - 1, ..Disposal::default() };
-        for released in weights.into_iter().map(|weight| weight.variable.dispose()) {
-            disposal.num_disposed_variables += usize::from(released.ref_count_after_dispose == 0);
-            disposal.bytes_freed += released.bytes_freed;
-        }
-        disposal.bytes_freed +=
-            generators.into_iter().map(|state| state.dispose().bytes_freed).sum::<usize>();
-        Ok(disposal)
     }
 }

@@ -3,7 +3,9 @@
 mod batches;
 mod container;
 mod fit;
+mod functional;
 mod logs;
+mod memory_report;
 mod model;
 mod progress;
 mod sequential;
@@ -12,7 +14,9 @@ mod topology;
 mod training;
 
 pub use crate::fit::Fit;
+pub use crate::functional::{Builder, Symbol};
 pub use crate::logs::{History, Logs};
+pub use crate::memory_report::{MemoryReport, Usage};
 pub use crate::model::Model;
 pub use crate::sequential::Sequential;
 pub use crate::summary::Summary;

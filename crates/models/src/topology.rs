@@ -65,7 +65,7 @@ impl Port {
                 None => values.extend(all),
                 Some(index) => {
                     let missing =
-                        || Error::argument("output", format_args!("one of the layer's {}", all.len()), index);
+                        || Error::op("apply", format_args!("a layer no longer has an output {index}"));
                     values.push(all.get(index).ok_or_else(missing)?);
                 }
             }
@@ -90,7 +90,7 @@ impl Topology {
         }
         let base = layer.name();
         let Some(&first) = self.names.get(&*base) else { return Ok(base.into()) };
-        if layer.given_name().is_some() {
+        if layer.name_is_given() {
             return Err(Error::argument(
                 "name",
                 "one that no other layer of the model has",
@@ -150,6 +150,30 @@ impl Topology {
             outputs: self.outputs.clone(),
             mistake: self.mistake.clone(),
             names: self.names.clone(),
+        }
+    }
+
+    /// The node that applies the layer with this name, which must be applied just once.
+    pub fn only_node_of(&self, name: &str) -> Result<usize> {
+        let applies = |&node: &usize| *self.members[self.nodes[node].member].name == *name;
+        match (0..self.nodes.len()).filter(applies).collect::<Vec<_>>()[..] {
+            [node] => Ok(node),
+            [] => {
+                let names: Vec<_> = self.members.iter().map(|member| &member.name).collect();
+                Err(Error::argument(
+                    "layers",
+                    format_args!("names among {names:?}"),
+                    format_args!("{name:?}"),
+                ))
+            }
+            ref nodes => {
+                let got = format_args!("{name:?}, which is applied {} times", nodes.len());
+                Err(Error::argument(
+                    "layers",
+                    "ones that are applied once, so that their output is clear",
+                    got,
+                ))
+            }
         }
     }
 }

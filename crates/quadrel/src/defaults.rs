@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use crate::{Cpu, Data, Device, Element, Memory, Result, Rng, Sequential, Shape, Tensor};
+use crate::{
+    Builder, Cpu, Data, Device, Element, Memory, Model, Result, Rng, Sequential, Shape, Symbol, Tensor,
+};
 
 /// The device that the functions of the prelude use: the CPU, with all its cores.
 pub fn default_device() -> &'static Device {
@@ -18,6 +20,11 @@ pub fn memory() -> Memory {
 /// A [`Sequential`] model with no layers.
 pub fn sequential() -> Sequential {
     Sequential::on(default_device())
+}
+
+/// A model of any graph of layers; see [`Model::functional`].
+pub fn functional(build: impl FnOnce(&Builder) -> Symbol<'_>) -> Result<Model> {
+    Model::functional(default_device(), build)
 }
 
 /// A tensor of a number, or of nested arrays or vectors: `tensor([[1.0, 2.0], [3.0, 4.0]])`.

@@ -28,6 +28,57 @@
 //! [`Device`], such as [`Sequential::on`] and [`Tensor::new`].
 //!
 //! Backends are cargo features. `cpu` is the default.
+//!
+//! # A layer of your own
+//!
+//! Write its formula and derive the rest. Weights are created on first use, and shapes come from tracing.
+//!
+//! ```
+//! use quadrel::prelude::*;
+//!
+//! #[derive(Module)]
+//! struct RmsNorm {
+//!     epsilon: f32,
+//!     gain: Weight,
+//! }
+//!
+//! impl Forward for RmsNorm {
+//!     fn forward(&self, call: &mut Call) -> Result<Outputs> {
+//!         let [x] = call.inputs()?;
+//!         let gain = call.weight(&self.gain, [x.dim(-1)], Init::Ones)?;
+//!         let power = x.square().mean_keep_dims(-1);
+//!         Ok((x * (power + self.epsilon).rsqrt() * gain).into())
+//!     }
+//! }
+//!
+//! let model = sequential().input([8]).add(RmsNorm { epsilon: 1e-6, gain: Weight::default() });
+//! assert_eq!(model.count_params(), 8);
+//! ```
+//!
+//! A field in which the derive could miss a weight does not compile:
+//!
+//! ```compile_fail,E0277
+//! # use quadrel::prelude::*;
+//! #[derive(Module)]
+//! struct Hidden(std::sync::Arc<Dense>);
+//! # impl Forward for Hidden {
+//! #     fn forward(&self, call: &mut Call) -> Result<Outputs> { call.apply_all(&*self.0, call.all_inputs()) }
+//! # }
+//! ```
+//!
+//! Nor does a hand-written [`Module`] that cannot be cloned:
+//!
+//! ```compile_fail,E0046
+//! # use quadrel::prelude::*;
+//! # struct Unique;
+//! # impl Forward for Unique {
+//! #     fn forward(&self, _: &mut Call) -> Result<Outputs> { Ok(Outputs::new()) }
+//! # }
+//! impl Module for Unique {
+//!     fn class_name(&self) -> &'static str { "Unique" }
+//!     fn visit(&self, _: &mut quadrel::Visitor) {}
+//! }
+//! ```
 
 #[cfg(feature = "cpu")]
 mod defaults;
@@ -51,9 +102,22 @@ pub mod prelude {
     pub use crate::optimizers::{Adam, Optimizer, Sgd};
     pub use crate::{
         Call, Cloner, DType, Device, Error, Forward, Init, IntoLayer, Layer, Model, Module, Outputs,
-        Randomness, Result, Rng, Sequential, Slice, Tape, Tensor, Variable, Weight, checked, grad, traced,
-        value_and_grad,
+        Randomness, Result, Rng, Sequential, Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad,
+        traced, value_and_grad,
     };
     #[cfg(feature = "cpu")]
     pub use crate::{Cpu, defaults::*};
+}
+
+/// Runs the listings of the manual as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/tensors.md")]
+    struct Tensors;
+    #[doc = include_str!("../../../docs/models.md")]
+    struct Models;
+    #[doc = include_str!("../../../docs/memory.md")]
+    struct Memory;
 }

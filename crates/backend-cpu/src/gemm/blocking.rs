@@ -47,8 +47,11 @@ impl Blocking {
         // Streaming follows each row of the right factor, and the prefetcher can follow only so many.
         let limit = if streams { 32 } else { PANEL_BYTES / size_of::<f32>() / width };
         let depth = Split::new(k, k.div_ceil(limit).max(1), lanes).each;
-        let packs =
-            !matches!(rhs, Rhs::Panels(_)) && !(rhs == Rhs::Plain && rhs_in_place && n.is_multiple_of(lanes));
+        let packs = match rhs {
+            Rhs::Plain => !rhs_in_place || !n.is_multiple_of(lanes),
+            Rhs::Transposed => true,
+            Rhs::Panels(_) => false,
+        };
         let panel_bytes = if packs { depth * width * size_of::<f32>() } else { 0 };
         let grid = [rows.parts(), columns.parts()];
         Self { matrices, rows, columns, grid, depth, rhs_in_place, panel_bytes, cycles }

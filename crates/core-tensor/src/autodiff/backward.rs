@@ -47,6 +47,10 @@ pub fn gradients(records: Vec<Rc<Record>>, loss: &Tensor, sources: &[GradientSou
     let wanted: FxHashSet<u64> = sources.iter().map(|source| source.id).collect();
     let mut varying = wanted.clone();
     for record in &records {
+        if record.bypassed.get() && wanted.contains(&record.output.id) {
+            let got = "probabilities that a loss went around, to their logits; pass it `probabilities * 1.0` instead";
+            return Err(Error::argument("sources", "values that the loss was computed from", got));
+        }
         let reads_source = matches!(record.rule, Rule::Read(variable) if wanted.contains(&variable.0));
         if reads_source || record.inputs.iter().any(|input| varying.contains(&input.id)) {
             varying.insert(record.output.id);
@@ -73,7 +77,7 @@ pub fn gradients(records: Vec<Rc<Record>>, loss: &Tensor, sources: &[GradientSou
 }
 
 fn propagate(record: &Record, flow: Flow, varying: &FxHashSet<u64>, flows: &mut Flows) -> Result<()> {
-    let Record { rule, inputs, output } = record;
+    let Record { rule, inputs, output, .. } = record;
     let varying_inputs = inputs.iter().enumerate().filter(|(_, input)| varying.contains(&input.id));
     match (rule, &flow) {
         (Rule::Read(variable), _) => flows.add(variable.0, flow),

@@ -25,6 +25,8 @@ struct Record {
     rule: Rule,
     inputs: SmallVec<[Tensor; 2]>,
     output: Tensor,
+    /// Whether some later code went around the output, to the input.
+    bypassed: Cell<bool>,
 }
 
 enum Rule {
@@ -54,7 +56,12 @@ pub(crate) fn note_read(variable: VariableId, value: &Tensor) {
 }
 
 fn record(rule: Rule, inputs: &[&Tensor], output: &Tensor) {
-    let record = Record { rule, inputs: inputs.iter().copied().cloned().collect(), output: output.clone() };
+    let record = Record {
+        rule,
+        inputs: inputs.iter().copied().cloned().collect(),
+        output: output.clone(),
+        bypassed: Cell::new(false),
+    };
     RECORDS.with_borrow_mut(|records| records.push(Rc::new(record)));
 }
 
@@ -189,7 +196,7 @@ impl Tensor {
     }
 
     /// The input of the `softmax` over the last axis that gave this tensor, if an open tape recorded one.
-    /// A cross-entropy is more accurate from there.
+    /// A cross-entropy is more accurate from there. This tensor itself then has no gradient on that tape.
     pub fn softmax_logits(&self) -> Option<Self> {
         self.input_of(&Op::Softmax { log: false })
     }
@@ -202,7 +209,10 @@ impl Tensor {
     fn input_of(&self, wanted: &Op) -> Option<Self> {
         RECORDS.with_borrow(|records| {
             let record = records.iter().rfind(|record| record.output.id == self.id)?;
-            matches!(&record.rule, Rule::Op(op) if op == wanted).then(|| record.inputs[0].clone())
+            matches!(&record.rule, Rule::Op(op) if op == wanted).then(|| {
+                record.bypassed.set(true);
+                record.inputs[0].clone()
+            })
         })
     }
 }

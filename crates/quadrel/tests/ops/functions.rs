@@ -3,6 +3,7 @@
 use quadrel::prelude::*;
 
 use crate::harness::{Host, check};
+use crate::support::Function;
 
 const SPECIAL: [f32; 15] = [
     0.0,
@@ -33,7 +34,7 @@ fn functions_are_accurate_everywhere() {
     let near_zero = (-3000..3000).map(|step| step as f32 / 701.0);
     let near_one = (1..400).map(|step| 1.0 - (step * step) as f32 * f32::EPSILON / 2.0);
     let input = [floats(every_exponent.chain(near_zero).chain(near_one).chain(SPECIAL))];
-    let functions: [(&str, fn(&Tensor) -> Tensor); 19] = [
+    let functions: [(&str, Function); 19] = [
         ("neg", |x| -x),
         ("abs", Tensor::abs),
         ("sign", Tensor::sign),

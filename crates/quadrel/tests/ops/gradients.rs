@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use quadrel::prelude::{Activation, DType, Slice, Tape, Tensor};
 
 use crate::harness::{DEVICES, Host, ORACLE, thinned, upload};
-use crate::support::{assert_within, seeded, values};
+use crate::support::{Function, assert_within, seeded, values};
 
 const STEP: f32 = 1.0 / (1 << 22) as f32;
 
@@ -54,7 +54,7 @@ proptest! {
 
     #[test]
     fn functions_of_one_element(seed: u32) {
-        let anywhere: [(&str, fn(&Tensor) -> Tensor); 12] = [
+        let anywhere: [(&str, Function); 12] = [
             ("neg", |x| -x),
             ("abs", Tensor::abs),
             ("exp", Tensor::exp),

@@ -69,3 +69,20 @@ pub fn assert_mentions<T: Debug>(result: Result<T>, parts: &[&str]) {
     let message = result.expect_err("it should fail").to_string();
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
+
+/// Samples of 4 features, each labelled with the largest of its first 3.
+pub fn classification(rows: usize, device: &Device) -> (Tensor, Tensor) {
+    let x = normal([rows, 4], 0, device);
+    let y = x.slice((.., ..3)).argmax(1);
+    (x, y)
+}
+
+/// A compiled model for [`classification`].
+pub fn classifier(seed: u64, device: &Device) -> Result<Sequential> {
+    let mut model = Sequential::on(device).seeded(seed).input([4]).add(Dense::new(16).activation(Relu));
+    model.push(Dense::new(3).activation(Softmax))?;
+    model.compile(Adam::new(0.02), SparseCategoricalCrossentropy::new())?.metric(Accuracy);
+    Ok(model)
+}
+
+pub type Function = fn(&Tensor) -> Tensor;

@@ -3,6 +3,7 @@
 mod adam;
 mod sgd;
 
+use std::collections::hash_map::Entry;
 use std::fmt::Debug;
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -180,10 +181,10 @@ impl State {
                 Some(Counters { learning_rate, iterations: Variable::new(&Tensor::new(0, device))? });
         }
         for weight in weights {
-            if !self.slots.contains_key(&weight.id()) {
+            if let Entry::Vacant(entry) = self.slots.entry(weight.id()) {
                 let zeros =
                     (0..slots).map(|_| Variable::new(&Tensor::zeros(weight.shape(), weight.device())));
-                self.slots.insert(weight.id(), zeros.collect::<Result<_>>()?);
+                entry.insert(zeros.collect::<Result<_>>()?);
             }
         }
         Ok(())
