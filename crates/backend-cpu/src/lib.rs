@@ -20,7 +20,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
-use quadrel_graph::{Backend, Buffer, Error, Graph, Plan, Result, Spec};
+use quadrel_graph::{Backend, Buffer, Error, Graph, Op, Plan, Result, Source, Spec, Unary};
 
 use crate::memory::Block;
 use crate::pool::Pool;
@@ -84,10 +84,21 @@ impl Backend for Cpu {
     }
 
     fn prepare(&self, graph: Graph) -> Result<Graph> {
-        gemm::pack_weights(&graph, self.level)
+        copy_small_weights(&gemm::pack_weights(&graph, self.level)?)
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
         Ok(Arc::new(lower::lower(graph, self)))
     }
+}
+
+/// Gives the small weights of a graph that assigns nothing a copy in the prelude, beside the packed ones. A small
+/// model then runs without touching any variable, so threads that share it do not contend.
+fn copy_small_weights(graph: &Graph) -> Result<Graph> {
+    const SMALL_BYTES: usize = 8 << 10;
+    graph.rewrite(|copy, _, node| {
+        let small = matches!(node.op, Op::Input(Source::Held(_))) && node.spec.bytes() <= SMALL_BYTES;
+        let id = copy.keep(node)?;
+        if small && graph.updates().is_empty() { copy.add(Op::Unary(Unary::Copy), &[id]) } else { Ok(id) }
+    })
 }

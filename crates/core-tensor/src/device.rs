@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::sync::{Arc, Weak};
 use std::{fmt, mem};
 
@@ -53,7 +54,7 @@ pub struct Memory {
     pub live_bytes: usize,
     /// The most that `live_bytes` has been.
     pub peak_bytes: usize,
-    /// Arenas and packed weights. They go with their model or function; [`Device::trim`] frees the rest.
+    /// Arenas, packed weights and pooled textures. [`Device::trim`] frees those that no model or function owns.
     pub cached_bytes: usize,
 }
 
@@ -68,7 +69,8 @@ impl Device {
 
     /// What the device holds now.
     pub fn memory(&self) -> Memory {
-        let mut memory = Memory { cached_bytes: self.ledger().bytes(), ..Memory::default() };
+        let cached_bytes = self.ledger().bytes() + self.backend().pooled_bytes();
+        let mut memory = Memory { cached_bytes, ..Memory::default() };
         for shard in self.shards() {
             let [tensors, buffers] = shard.lock().counts();
             memory.tensors += tensors;
@@ -78,10 +80,16 @@ impl Device {
         Memory { peak_bytes: self.0.shared.peak.get().max(memory.live_bytes), ..memory }
     }
 
-    /// Frees the plans and working memory that eager operations keep for next time.
+    /// Frees the plans and working memory that eager operations and the backend keep for next time.
     pub fn trim(&self) {
         self.0.shared.threads.iter().for_each(|local| drop(mem::take(&mut *local.eager.lock())));
         self.eager_cache().free_large_arenas();
+        self.backend().trim();
+    }
+
+    /// Its backend, if that is a `B`.
+    pub fn backend_as<B: Backend>(&self) -> Option<&B> {
+        (self.backend() as &dyn Any).downcast_ref()
     }
 
     #[inline]

@@ -67,7 +67,7 @@ pub(crate) fn report(error: &Error) {
 #[track_caller]
 #[cold]
 pub(crate) fn misuse(device: &Device, spec: Spec, error: Error) -> Tensor {
-    if !matches!(error, Error::OutOfMemory { .. }) {
+    if matches!(error, Error::InvalidOp { .. } | Error::InvalidArgument { .. } | Error::DeviceMismatch) {
         report(&error);
     }
     Tensor::faulty(device, spec, error)

@@ -16,6 +16,7 @@ mod slots;
 mod store;
 mod tensor;
 mod trace;
+mod transfer;
 mod variable;
 mod workspace;
 

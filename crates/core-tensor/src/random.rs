@@ -34,6 +34,11 @@ impl Rng {
         Self { state: self.state.copy() }
     }
 
+    /// A generator that goes on from a copy of another's [`state`](Self::state).
+    pub fn from_state(state: Variable) -> Self {
+        Self { state }
+    }
+
     /// The variable that holds the seed and the number of draws.
     pub fn state(&self) -> &Variable {
         &self.state

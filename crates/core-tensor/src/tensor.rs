@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use quadrel_graph::{Buffer, DType, Error, NodeId, Result, Scalar, Shape, Spec};
 use smallvec::SmallVec;
 
+use crate::Device;
 use crate::store::{Key, ShardLock};
-use crate::{Device, Element, trace};
 
 /// An immutable array of any rank, on a [`Device`].
 ///
@@ -111,34 +111,6 @@ impl Tensor {
         }
     }
 
-    /// The elements in row-major order. `T` must be the tensor's own type.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.read(<[T]>::to_vec)
-    }
-
-    /// The only element.
-    pub fn to_scalar<T: Element>(&self) -> Result<T> {
-        if self.count() != 1 {
-            return Err(Error::op(
-                format_args!("to_scalar({})", self.spec),
-                "it must have exactly one element",
-            ));
-        }
-        self.read(|values| values[0])
-    }
-
-    /// Shows `reader` the elements in row-major order, without a copy where the device allows it.
-    ///
-    /// Reading inside a traced function makes that function run eagerly.
-    pub fn read<T: Element, R>(&self, reader: impl FnOnce(&[T]) -> R) -> Result<R> {
-        self.check()?;
-        if T::DTYPE != self.dtype() {
-            let problem = format_args!("cannot read it as {}; convert it with `cast`", T::DTYPE);
-            return Err(Error::op(format_args!("read({})", self.spec), problem));
-        }
-        self.read_bytes(|bytes| reader(bytemuck::checked::cast_slice(bytes)))
-    }
-
     /// Gives up this handle, as dropping it would, and reports what that freed.
     pub fn dispose(mut self) -> Released {
         let Content::Stored(key) = mem::replace(&mut self.content, Content::Literal(false.into())) else {
@@ -192,18 +164,6 @@ impl Tensor {
     #[inline]
     pub(crate) fn buffer<'a>(&'a self, lock: &mut ShardLock<'a>) -> Result<Buffer> {
         Ok(lock.of(self.device.shard()).buffer(self.key()?))
-    }
-
-    pub(crate) fn read_bytes<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> Result<R> {
-        if let Content::Traced { .. } = self.content {
-            return trace::compute(self, Some(trace::Fallback::ReadsValue))?.read_bytes(reader);
-        }
-        let buffer = self.buffer(&mut ShardLock::default())?;
-        let (mut reader, mut result) = (Some(reader), None);
-        self.device
-            .backend()
-            .download(&buffer, &mut |bytes| result = reader.take().map(|reader| reader(bytes)))?;
-        Ok(result.expect("a download that succeeds shows its bytes once"))
     }
 }
 

@@ -1,20 +1,40 @@
 use std::any::Any;
-use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
+use std::{fmt, future};
 
-use crate::{Graph, Result, Spec};
+use crate::{Error, Graph, Result, Spec};
+
+/// A buffer's row-major elements, once they have arrived.
+pub type Readback = Pin<Box<dyn Future<Output = Result<Vec<u8>>> + Send>>;
 
 /// Hardware that stores tensors and runs graphs. `Display` describes it to a person.
-pub trait Backend: fmt::Display + Send + Sync + 'static {
+pub trait Backend: fmt::Display + Any + Send + Sync {
     /// Copies row-major elements to the device.
     fn upload(&self, spec: &Spec, bytes: &[u8]) -> Result<Buffer>;
 
     /// Shows `read` a buffer's row-major elements, aligned for their type.
     fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()>;
 
-    /// Working memory for plans, which cannot be downloaded.
-    fn arena(&self, bytes: usize) -> Result<Buffer>;
+    /// Like [`download`](Self::download), without blocking while the device works.
+    fn download_async(&self, buffer: &Buffer) -> Readback {
+        let mut copy = Vec::new();
+        Box::pin(future::ready(self.download(buffer, &mut |bytes| copy = bytes.to_vec()).map(|()| copy)))
+    }
+
+    /// Working memory for the plans that ask for it, which cannot be downloaded.
+    fn arena(&self, _bytes: usize) -> Result<Buffer> {
+        Err(Error::op("arena", format_args!("{self} has none")))
+    }
+
+    /// The bytes that it keeps for reuse.
+    fn pooled_bytes(&self) -> usize {
+        0
+    }
+
+    /// Frees them.
+    fn trim(&self) {}
 
     /// Adds the layout changes that pay off when a graph runs many times. It is called before the prelude is
     /// split off, so those that depend only on weights run once.
@@ -33,8 +53,8 @@ pub trait Plan: fmt::Display + Send + Sync {
 
     /// Runs the graph and appends its outputs, which never alias anything else.
     ///
-    /// An updated input holds its new value afterwards: in place if the buffer was unique, in a new buffer
-    /// if not. After an error every input still holds its old value.
+    /// An updated input holds its new value afterwards: in a new buffer, or in place if the buffer was unique.
+    /// After an error every input still holds its old value.
     fn run(&self, inputs: &mut [Buffer], arena: Option<&mut Buffer>, outputs: &mut Vec<Buffer>)
     -> Result<()>;
 }

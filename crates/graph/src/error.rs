@@ -22,7 +22,24 @@ pub enum Error {
     #[error("out of memory: could not allocate {requested} bytes")]
     OutOfMemory { requested: usize },
 
-    #[error("the tensors are on different devices; create them all on the same one")]
+    #[error(
+        "out of memory: {requested} more bytes beside the {live} in use would pass the budget of {budget}"
+    )]
+    OverBudget { requested: usize, live: usize, budget: usize },
+
+    #[error("this needs {needed}, but the device's `{limit}` is {allowed}")]
+    DeviceLimit { limit: &'static str, needed: u64, allowed: u64 },
+
+    #[error("no device: {reason}")]
+    NoDevice { reason: String },
+
+    #[error("the device refused the work, and none of it was done: {reason}")]
+    DeviceFailed { reason: String },
+
+    #[error("the device was lost, and its tensors with it; open a new one")]
+    DeviceLost,
+
+    #[error("the tensors are on different devices; move one with `to_device`")]
     DeviceMismatch,
 
     #[error(

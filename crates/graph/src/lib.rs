@@ -13,7 +13,7 @@ pub mod passes;
 mod shape;
 mod strided;
 
-pub use backend::{Backend, Buffer, Plan};
+pub use backend::{Backend, Buffer, Plan, Readback};
 pub use dtype::{DType, Scalar};
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Update};

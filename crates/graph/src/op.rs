@@ -206,6 +206,29 @@ pub enum Reduction {
     Min,
 }
 
+impl Reduction {
+    /// What folds two elements.
+    pub fn combine(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Add,
+            Self::Prod => Binary::Mul,
+            Self::Max => Binary::Maximum,
+            Self::Min => Binary::Minimum,
+        }
+    }
+
+    /// The element that changes nothing.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let value = match self {
+            Self::Sum => 0.0,
+            Self::Prod => 1.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        };
+        Scalar::new(value, dtype)
+    }
+}
+
 /// Evenly spaced positions along an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {

@@ -1,7 +1,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::OnceLock;
 
-use quadrel_core_tensor::{Error, Result, Variable, VariableId};
+use quadrel_core_tensor::{Device, Error, Result, Rng, Tensor, Variable, VariableId};
 use rustc_hash::FxHashMap;
 
 use crate::{Layer, LayerId, Part, Randomness, Weight};
@@ -15,14 +15,32 @@ pub struct Cloner {
     /// Each pairs the original, which keeps its key from being reused, with its copy.
     layers: FxHashMap<LayerId, [Layer; 2]>,
     weights: FxHashMap<usize, [Weight; 2]>,
+    copier: Copier,
+}
+
+/// How values are copied.
+#[derive(Default)]
+struct Copier {
     deep: bool,
+    destination: Option<Device>,
     failure: Option<Error>,
 }
 
 impl Cloner {
     /// A cloner that gives each weight memory of its own at once, instead of when one side writes it.
     pub fn deep() -> Self {
-        Self { deep: true, ..Self::default() }
+        Self { copier: Copier { deep: true, ..Copier::default() }, ..Self::default() }
+    }
+
+    /// Puts the copies on another device.
+    pub fn onto(mut self, device: &Device) -> Self {
+        self.copier.destination = Some(device.clone());
+        self
+    }
+
+    /// What [`onto`](Self::onto) set.
+    pub fn destination(&self) -> Option<&Device> {
+        self.copier.destination.as_ref()
     }
 
     /// Makes the copies share `layer`, and all inside it, with the original.
@@ -57,7 +75,7 @@ impl Cloner {
         match self.weights.entry(weight.address()) {
             Entry::Occupied(known) => known.get()[1].share(),
             Entry::Vacant(entry) => {
-                let variable = weight.variable().map(|variable| copy(variable, self.deep, &mut self.failure));
+                let variable = weight.variable().map(|variable| self.copier.variable(variable));
                 entry.insert([weight.share(), Weight::with(variable, weight.0.learned)])[1].share()
             }
         }
@@ -65,12 +83,20 @@ impl Cloner {
 
     /// The copy of a generator.
     pub fn randomness(&mut self, randomness: &Randomness) -> Randomness {
-        Randomness(randomness.0.get().map(|rng| OnceLock::from(rng.copy())).unwrap_or_default())
+        let copy = randomness.0.get().map(|rng| Rng::from_state(self.variable(rng.state())));
+        Randomness(copy.map(OnceLock::from).unwrap_or_default())
+    }
+
+    /// A constant, where the copies are.
+    pub fn tensor(&mut self, tensor: &Tensor) -> Tensor {
+        let moved = tensor.to_device(self.destination().unwrap_or(tensor.device()));
+        self.copier.failure = moved.check().err().or(self.copier.failure.take());
+        moved
     }
 
     /// A copy of a variable that is not a weight, as deep as the weights' copies.
     pub fn variable(&mut self, variable: &Variable) -> Variable {
-        copy(variable, self.deep, &mut self.failure)
+        self.copier.variable(variable)
     }
 
     /// For each weight so far, the variable of the original and that of its copy.
@@ -80,13 +106,22 @@ impl Cloner {
             .filter_map(|[original, copy]| Some((original.variable()?.id(), copy.variable()?.id())))
     }
 
-    /// Whether every deep copy found memory. Those that did not were left copy-on-write.
+    /// Whether every deep copy and every move succeeded. Those that did not were left copy-on-write.
     pub fn finish(self) -> Result<()> {
-        self.failure.map_or(Ok(()), Err)
+        self.copier.failure.map_or(Ok(()), Err)
     }
 }
 
-fn copy(variable: &Variable, deep: bool, failure: &mut Option<Error>) -> Variable {
-    let own_memory = deep.then(|| variable.deep_copy().map_err(|error| *failure = Some(error)).ok());
-    own_memory.flatten().unwrap_or_else(|| variable.copy())
+impl Copier {
+    fn variable(&mut self, variable: &Variable) -> Variable {
+        let copy = match &self.destination {
+            Some(device) if device != variable.device() => Variable::new(&variable.value().to_device(device)),
+            _ if self.deep => variable.deep_copy(),
+            _ => Ok(variable.copy()),
+        };
+        copy.unwrap_or_else(|error| {
+            self.failure = Some(error);
+            variable.copy()
+        })
+    }
 }

@@ -50,7 +50,15 @@ macro_rules! plain {
     )*};
 }
 plain!(bool, char, f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, String, &'static str);
-plain!(DType, Init, Shape, Tensor);
+plain!(DType, Init, Shape);
+
+impl Field for Tensor {
+    fn visit_as(&self, _: &str, _: &mut Visitor<'_>) {}
+
+    fn clone_field(&self, cloner: &mut Cloner) -> Self {
+        cloner.tensor(self)
+    }
+}
 
 impl<T> Field for PhantomData<T> {
     fn visit_as(&self, _: &str, _: &mut Visitor<'_>) {}

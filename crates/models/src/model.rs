@@ -146,6 +146,14 @@ impl Model {
         clone
     }
 
+    /// A clone on another device, with its optimizer's state.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        self.ensure_usable("to_device")?;
+        let mut cloner = Cloner::default().onto(device);
+        let moved = self.clone_by(&mut cloner);
+        cloner.finish().map(|()| moved)
+    }
+
     /// Disposes the model, and frees the memory that no other model shares: its weights, its optimizer's
     /// state, its plans and their working memory. Dropping it frees exactly the same; this also reports it.
     ///
@@ -213,7 +221,7 @@ impl Model {
     }
 
     pub(crate) fn untrained_clone(&self, cloner: &mut Cloner) -> Self {
-        let mut clone = Self::new(cloner.layer(&self.layer), &self.device);
+        let mut clone = Self::new(cloner.layer(&self.layer), cloner.destination().unwrap_or(&self.device));
         clone.run_eagerly(self.eager);
         clone
     }

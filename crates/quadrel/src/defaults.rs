@@ -1,16 +1,8 @@
-//! The default device, and the constructors that use it. No lower crate knows that there is one.
-
-use std::sync::LazyLock;
+//! The constructors that use the default device.
 
 use crate::{
-    Builder, Cpu, Data, Device, Element, Memory, Model, Result, Rng, Sequential, Shape, Symbol, Tensor,
+    Builder, Data, Element, Memory, Model, Result, Rng, Sequential, Shape, Symbol, Tensor, default_device,
 };
-
-/// The device that the functions of the prelude use: the CPU, with all its cores.
-pub fn default_device() -> &'static Device {
-    static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::new(Cpu::default()));
-    &DEVICE
-}
 
 /// What the default device holds.
 pub fn memory() -> Memory {

@@ -27,7 +27,7 @@
 //! Functions such as [`sequential`] and [`tensor`] use the [`default_device`]. Each has a form that takes a
 //! [`Device`], such as [`Sequential::on`] and [`Tensor::new`].
 //!
-//! Backends are cargo features. `cpu` is the default.
+//! Backends are cargo features. `cpu` is the default, and `wgpu` adds Vulkan, Metal and DX12.
 //!
 //! # A layer of your own
 //!
@@ -80,8 +80,10 @@
 //! }
 //! ```
 
-#[cfg(feature = "cpu")]
+mod default_device;
 mod defaults;
+#[cfg(feature = "wgpu")]
+pub mod gpu;
 
 #[cfg(feature = "cpu")]
 pub use quadrel_backend_cpu::{Cpu, SimdLevel};
@@ -90,11 +92,15 @@ pub use quadrel_layers::{builtin as layers, *};
 pub use quadrel_models::*;
 pub use quadrel_train::{losses, metrics, optimizers};
 
-#[cfg(feature = "cpu")]
+pub use crate::default_device::default_device;
 pub use crate::defaults::*;
 
 /// What most programs need: `use quadrel::prelude::*;`.
 pub mod prelude {
+    #[cfg(feature = "cpu")]
+    pub use crate::Cpu;
+    #[cfg(feature = "wgpu")]
+    pub use crate::gpu::Wgpu;
     pub use crate::layers::Activation::*;
     pub use crate::layers::*;
     pub use crate::losses::*;
@@ -105,8 +111,7 @@ pub mod prelude {
         Randomness, Result, Rng, Sequential, Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad,
         traced, value_and_grad,
     };
-    #[cfg(feature = "cpu")]
-    pub use crate::{Cpu, defaults::*};
+    pub use crate::{default_device, defaults::*};
 }
 
 /// Runs the listings of the manual as tests.

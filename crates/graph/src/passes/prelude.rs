@@ -1,9 +1,5 @@
 use crate::{Graph, NodeId, Op, Source};
 
-/// In a graph that assigns nothing, a weight up to this size gets a copy in the prelude too. A small model then
-/// runs without touching any variable, so threads that share it do not contend.
-const COPIED_BYTES: usize = 8 << 10;
-
 /// For each node, whether it keeps its value from run to run while no variable is assigned from outside.
 pub fn stable_nodes(graph: &Graph) -> Vec<bool> {
     let mut stable = vec![true; graph.nodes().len()];
@@ -55,11 +51,8 @@ pub fn split_prelude(graph: &Graph) -> (Vec<Graph>, Graph) {
 
 /// The stable nodes that are worth storing: those that derive from a weight and are no cheap view of it.
 fn hoisted_nodes(graph: &Graph, origins: &Origins) -> Vec<bool> {
-    let worth_storing = |id: NodeId| match graph[id].op {
-        Op::Input(_) => graph.updates().is_empty() && graph[id].spec.bytes() <= COPIED_BYTES,
-        Op::Reshape(_) | Op::Broadcast(_) | Op::Slice(_) => false,
-        _ => true,
-    };
+    let worth_storing =
+        |id: NodeId| !matches!(graph[id].op, Op::Input(_) | Op::Reshape(_) | Op::Broadcast(_) | Op::Slice(_));
     (0..graph.nodes().len()).map(|id| origins.group(id).is_some() && worth_storing(id)).collect()
 }
 

@@ -52,7 +52,7 @@ fn swaps_last_axes(op: &Op) -> bool {
 fn unchanged_input(graph: &Graph, node: &Node) -> Option<NodeId> {
     let is_one = |index: usize| fill(graph, node.inputs[index]) == Some(1.0);
     let index = match &node.op {
-        Op::Reshape(_) | Op::Broadcast(_) | Op::Cast(_) | Op::Concat(_) | Op::Unary(Unary::Copy) => 0,
+        Op::Reshape(_) | Op::Broadcast(_) | Op::Cast(_) | Op::Concat(_) => 0,
         Op::Transpose(order) if order.is_sorted() => 0,
         Op::Slice(spans) if spans.iter().all(|span| span.step == 1) => 0,
         Op::Binary(Binary::Mul | Binary::Div) if is_one(1) => 0,

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use quadrel::prelude::*;
 
-use crate::support::{assert_close, assert_mentions, bits, device, normal, values, weight_bits};
+use crate::support::{
+    assert_close, assert_mentions, bits, device, device_with_threads, normal, values, weight_bits,
+};
 
 #[test]
 fn a_function_runs_twice_for_each_shape_and_is_then_replayed() -> Result<()> {
@@ -138,7 +140,7 @@ fn packed_weights_follow_updates_in_place_and_by_assignment() -> Result<()> {
 #[test]
 fn dropout_draws_anew_on_each_replay_and_alike_everywhere() -> Result<()> {
     let masks = |threads: usize, eagerly: bool| -> Result<Vec<_>> {
-        let device = Device::new(Cpu::default().threads(threads)?);
+        let device = device_with_threads(threads);
         let (dropout, x) = (Dropout::new(0.25).seeded(7), Tensor::ones([300, 400], &device));
         let twice = traced(|[x]| Ok([dropout.call(x, true)?.remove(0), dropout.call(x, true)?.remove(0)]));
         twice.run_eagerly(eagerly);

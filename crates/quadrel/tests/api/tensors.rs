@@ -155,7 +155,7 @@ fn faults_in_data_travel_to_the_readback() {
     }
     for shape in [[1 << 30, 1 << 30], [usize::MAX, 2]] {
         let huge = Tensor::zeros(shape, &device).sum(1);
-        assert!(matches!(huge.to_vec::<f32>(), Err(Error::OutOfMemory { .. })));
+        assert!(matches!(huge.to_vec::<f32>(), Err(Error::OutOfMemory { .. } | Error::DeviceLimit { .. })));
     }
     assert_close(&x.sum(..), &[6.0]);
 }

@@ -4,7 +4,8 @@ use quadrel::prelude::*;
 use quadrel::{Distribution, Fan};
 
 use crate::support::{
-    assert_close, assert_within, bits, classification, classifier, device, normal, values, weight_bits,
+    assert_close, assert_within, bits, classification, classifier, device, device_with_threads, normal,
+    values, weight_bits,
 };
 
 #[test]
@@ -26,7 +27,7 @@ fn fit_learns_and_logs_each_epoch() -> Result<()> {
 #[test]
 fn seeded_runs_are_bit_identical_at_any_thread_count_and_when_eager() -> Result<()> {
     let run = |seed: u64, threads: usize, eagerly: bool| -> Result<_> {
-        let device = Device::new(Cpu::default().threads(threads)?);
+        let device = device_with_threads(threads);
         let (x, y) = (normal([700, 150], 1, &device), normal([700, 5], 2, &device).argmax(1));
         let mut model =
             Sequential::on(&device).seeded(seed).add(Dense::new(200).activation(Gelu)).add(Dropout::new(0.3));

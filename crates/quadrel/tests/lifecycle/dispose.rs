@@ -3,7 +3,7 @@ use std::sync::Mutex;
 use quadrel::Spec;
 use quadrel::prelude::*;
 
-use crate::support::{assert_close, assert_mentions, bits, values, weight_bits};
+use crate::support::{assert_close, assert_mentions, bits, on_gpu, values, weight_bits};
 use crate::{DENSE_BYTES, Scene, Stateful, assert_disposed, counts, dense};
 
 #[test]
@@ -209,7 +209,8 @@ fn d25_optimizer_state_and_caches_go_and_are_reported_apart() -> Result<()> {
         (disposal.bytes_freed, disposal.cached_bytes_freed),
         (6 * DENSE_BYTES + 8, before.cached_bytes)
     );
-    assert_eq!((before.tensors, scene.tensors(), scene.device.memory().cached_bytes), (14, 0, 0));
+    assert_eq!((before.tensors, scene.tensors()), (14, 0));
+    assert!(on_gpu() || scene.device.memory().cached_bytes == 0, "only a GPU has a pool for them to go to");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use quadrel::prelude::*;
 
 use crate::harness::{Host, check};
-use crate::support::Function;
+use crate::support::{Function, on_gpu};
 
 const SPECIAL: [f32; 15] = [
     0.0,
@@ -24,7 +24,9 @@ const SPECIAL: [f32; 15] = [
 ];
 
 fn floats(values: impl IntoIterator<Item = f32>) -> Host {
-    let values: Vec<f64> = values.into_iter().map(f64::from).collect();
+    // WGSL lets a GPU take a subnormal number for zero.
+    let values: Vec<f64> =
+        values.into_iter().filter(|value| !(on_gpu() && value.is_subnormal())).map(f64::from).collect();
     Host { shape: vec![values.len()], dtype: DType::F32, values }
 }
 

@@ -5,12 +5,17 @@ use quadrel::prelude::{Cpu, DType, Device, Result, Tensor};
 use quadrel::{Replayer, SimdLevel};
 
 use crate::support::oracle::Oracle;
-use crate::support::{assert_within, bits, values};
+use crate::support::{assert_within, bits, device, on_gpu, values};
 
 pub static ORACLE: LazyLock<Device> = LazyLock::new(|| Device::new(Oracle));
 
 /// For each SIMD level that this processor runs, a device with one thread and a device with three.
+/// A GPU stands for both.
 pub static DEVICES: LazyLock<Vec<[Device; 2]>> = LazyLock::new(|| {
+    if on_gpu() {
+        let gpu = device();
+        return vec![[gpu.clone(), gpu]];
+    }
     let device = |level, threads| Device::new(Cpu::default().simd(level).unwrap().threads(threads).unwrap());
     SimdLevel::available().iter().map(|&level| [1, 3].map(|threads| device(level, threads))).collect()
 });

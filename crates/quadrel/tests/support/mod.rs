@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+#[cfg(feature = "wgpu")]
+pub mod gpu;
 pub mod oracle;
 
 use std::fmt::Debug;
@@ -10,13 +12,29 @@ use proptest::test_runner::{Config, RngSeed};
 use quadrel::Shape;
 use quadrel::prelude::*;
 
-/// A device of the test's own, so that its counts are exact.
+/// A device of the test's own, so that its counts are exact: the CPU, unless `QUADREL_TEST_GPU` is set.
 pub fn device() -> Device {
+    #[cfg(feature = "wgpu")]
+    if on_gpu() {
+        return Device::new(gpu::open(gpu::options()));
+    }
+    assert!(!on_gpu(), "QUADREL_TEST_GPU needs `--features wgpu`");
     Device::new(Cpu::default())
+}
+
+/// Like [`device`], with this many threads if it is the CPU.
+pub fn device_with_threads(threads: usize) -> Device {
+    if on_gpu() { device() } else { Device::new(Cpu::default().threads(threads).unwrap()) }
+}
+
+pub fn on_gpu() -> bool {
+    std::env::var_os("QUADREL_TEST_GPU").is_some()
 }
 
 /// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` try others.
 pub fn seeded(cases: u32) -> Config {
+    // Nearly every case compiles shaders of its own.
+    let cases = if on_gpu() { cases.div_ceil(6) } else { cases };
     Config { cases, rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..Config::default() }
 }
 

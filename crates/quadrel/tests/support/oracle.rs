@@ -44,10 +44,6 @@ impl Backend for Oracle {
         Ok(())
     }
 
-    fn arena(&self, _: usize) -> Result<Buffer> {
-        unreachable!("its plans ask for none")
-    }
-
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
         Ok(Arc::new(Naive(graph.clone())))
     }

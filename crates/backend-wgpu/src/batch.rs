@@ -1,0 +1,249 @@
+//! Records programs, converting layouts on the way, and submits them together.
+
+use std::num::NonZeroU64;
+
+use parking_lot::MutexGuard;
+use quadrel_graph::Result;
+use smallvec::SmallVec;
+use wgpu::{BindGroupEntry, BindingResource, BufferUsages};
+
+use crate::Packing;
+use crate::gpu::{Gpu, Turn};
+use crate::layout::{Form, Layout};
+use crate::options::within;
+use crate::pool::{Image, Resource};
+use crate::program::Program;
+use crate::resident::Resident;
+use crate::shader::Access;
+
+/// As in `common.wgsl`.
+const WORKGROUP: usize = 64;
+const PARAMETER_BUFFER_WORDS: usize = 16 << 10;
+
+/// A tensor within one batch. Conversions are temporaries beside it: the original, which a gradient tape or a
+/// variable may hold, is never touched.
+#[derive(Default)]
+pub struct Value<'a> {
+    supplied: Option<&'a Resident>,
+    /// What a program produced, if this is not an input, and then the conversions.
+    made: SmallVec<[Resident; 1]>,
+}
+
+impl<'a> Value<'a> {
+    pub fn supplied(resident: &'a Resident) -> Self {
+        Self { supplied: Some(resident), made: SmallVec::new() }
+    }
+
+    pub fn made(resident: Resident) -> Self {
+        Self { supplied: None, made: [resident].into() }
+    }
+
+    pub fn original(&self) -> &Resident {
+        self.supplied.unwrap_or_else(|| &self.made[0])
+    }
+
+    pub fn into_made(mut self) -> Resident {
+        self.made.swap_remove(0)
+    }
+
+    pub fn as_form(&self, form: Form) -> Option<&Resident> {
+        self.supplied.into_iter().chain(&self.made).find(|resident| resident.serves(form))
+    }
+}
+
+pub struct Batch<'a> {
+    gpu: &'a Gpu,
+    turn: MutexGuard<'a, Turn>,
+    pass: wgpu::ComputePass<'static>,
+    /// What goes into each of the turn's parameter buffers.
+    parameters: Vec<Vec<u32>>,
+}
+
+impl Gpu {
+    /// Runs the programs that `record` asks for, as one submission. After an error none of them has run.
+    pub fn batch<T>(&self, record: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
+        let turn = self.turn.lock();
+        self.scoped(0, || {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            let pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            let mut batch = Batch { gpu: self, turn, pass, parameters: Vec::new() };
+            let result = record(&mut batch)?;
+
+            let Batch { mut turn, pass, parameters, .. } = batch;
+            drop(pass);
+            for (buffer, words) in turn.parameter_buffers.iter().zip(&parameters) {
+                turn.queue.write_buffer(buffer, 0, bytemuck::cast_slice(words));
+            }
+            self.submit(&mut turn, Some(encoder.finish())).map(|_| result)
+        })
+    }
+}
+
+impl Batch<'_> {
+    /// Runs a program. This is the only place where layouts are converted: an input is packed or unpacked if, and
+    /// only if, it is not yet in the form that the program declares. The outputs stay as they are produced.
+    pub fn run(&mut self, program: &Program, values: &mut [Value<'_>]) -> Result<()> {
+        for input in &program.inputs {
+            self.arrange(&mut values[input.value], input.form)?;
+        }
+        let inputs = program.inputs.iter().filter_map(|input| values[input.value].as_form(input.form));
+        let outputs = self.produce(program, &inputs.collect::<SmallVec<[_; 8]>>())?;
+        for (output, resident) in program.outputs.iter().zip(outputs) {
+            values[output.value] = Value::made(resident);
+        }
+
+        if self.gpu.target.options.packing == Packing::AroundEveryProgram && program.uses_packed_textures() {
+            for binding in program.inputs.iter().chain(&program.outputs) {
+                self.arrange(&mut values[binding.value], binding.form.unpacked())?;
+                values[binding.value].made.retain(|resident| resident.serves(binding.form.unpacked()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes `value` available in `form`.
+    pub fn arrange(&mut self, value: &mut Value<'_>, form: Form) -> Result<()> {
+        if value.as_form(form).is_some() {
+            return Ok(());
+        }
+        let source = match form.layout {
+            Layout::Unpacked => {
+                self.turn.counters.unpacks += 1;
+                value.original()
+            }
+            Layout::Packed => {
+                // After a reshape that moves the ends of rows, the way to other texels is through unpacking.
+                self.arrange(value, form.unpacked())?;
+                self.turn.counters.packs += 1;
+                value.as_form(form.unpacked()).expect("it was just arranged")
+            }
+        };
+        let converted = self.produce(&Program::conversion(source.form, form), &[source])?;
+        value.made.extend(converted);
+        Ok(())
+    }
+
+    /// Dispatches a program into images from the pool.
+    pub fn produce(&mut self, program: &Program, inputs: &[&Resident]) -> Result<SmallVec<[Resident; 1]>> {
+        let outputs = program
+            .outputs
+            .iter()
+            .map(|output| Ok(Resident::on_device(output.form, self.gpu.acquire(output.form)?)));
+        let outputs: SmallVec<_> = outputs.collect::<Result<_>>()?;
+        self.dispatch(program, inputs.iter().copied().chain(&outputs))?;
+        Ok(outputs)
+    }
+
+    /// `tensors` are the inputs and then the outputs, each in the form that the program declares.
+    pub fn dispatch<'r>(
+        &mut self,
+        program: &Program,
+        tensors: impl Iterator<Item = &'r Resident>,
+    ) -> Result<()> {
+        let forms = program.inputs.iter().chain(&program.outputs).map(|binding| binding.form);
+        let tensors: SmallVec<[_; 8]> = tensors.zip(forms).collect();
+        let access = |(index, (resident, form)): (usize, &(&Resident, Form))| {
+            Access::new(
+                form.layout,
+                resident.image.as_ref().map(|image| image.key),
+                index >= program.inputs.len(),
+            )
+        };
+        let pipeline = self.gpu.pipeline(
+            &mut self.turn,
+            &program.source,
+            tensors.iter().enumerate().map(access).collect(),
+        )?;
+        let [x, y, z] = self.grid(program.invocations)?;
+
+        let words = self.parameter_words(program, &tensors);
+        let (index, offset) = self.store_parameters(&words)?;
+        let size = NonZeroU64::new(size_of_val(&words[..]) as u64);
+        let parameters = BindingResource::Buffer(wgpu::BufferBinding {
+            buffer: &self.turn.parameter_buffers[index],
+            offset,
+            size,
+        });
+        let resources = tensors.iter().map(|(resident, _)| resident.image.as_ref().map(binding_resource));
+        let entries = (0..).zip([Some(parameters)].into_iter().chain(resources));
+        let entries: SmallVec<[_; 9]> =
+            entries.filter_map(|(binding, it)| Some(BindGroupEntry { binding, resource: it? })).collect();
+        let group = self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipeline.bindings,
+            entries: &entries,
+        });
+        drop(entries);
+
+        self.pass.set_pipeline(&pipeline.pipeline);
+        self.pass.set_bind_group(0, &group, &[]);
+        self.pass.dispatch_workgroups(x, y, z);
+        self.turn.counters.dispatches += 1;
+        Ok(())
+    }
+
+    /// As `shader::assemble` declares them.
+    fn parameter_words(&self, program: &Program, tensors: &[(&Resident, Form)]) -> Vec<u32> {
+        let (mut words, padding) = (Vec::with_capacity(64), self.gpu.target.padding());
+        for (resident, form) in tensors.iter().filter(|(resident, _)| resident.image.is_none()) {
+            let end = words.len() + 4 * Resident::UNIFORM_COUNT;
+            // A uniform's texels always have four lanes, of which an unpacked one uses the first.
+            words.extend(
+                &*Form { layout: Layout::Packed, ..*form }
+                    .spread(resident.host.as_deref().unwrap_or_default(), padding),
+            );
+            words.resize(end, padding);
+        }
+        words.extend([0, padding, program.invocations as u32]);
+        for (resident, form) in tensors {
+            words.extend([resident.image.as_ref().map_or(0, |image| image.key.size[0]), form.columns as u32]);
+        }
+        words.extend(&program.parameters);
+        words.resize(words.len().next_multiple_of(4), 0);
+        words
+    }
+
+    /// Which parameter buffer the words go to, and where.
+    fn store_parameters(&mut self, words: &[u32]) -> Result<(usize, u64)> {
+        if self.parameters.last().is_none_or(|last| last.len() + words.len() > PARAMETER_BUFFER_WORDS) {
+            self.parameters.push(Vec::new());
+        }
+        if self.turn.parameter_buffers.len() < self.parameters.len() {
+            let (size, usage) = (4 * PARAMETER_BUFFER_WORDS, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
+            let descriptor =
+                wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+            self.turn
+                .parameter_buffers
+                .push(self.gpu.scoped(size, || Ok(self.gpu.device.create_buffer(&descriptor)))?);
+        }
+        let index = self.parameters.len() - 1;
+        let (stored, alignment) =
+            (&mut self.parameters[index], self.gpu.target.limits.min_uniform_buffer_offset_alignment);
+        let offset = size_of_val(&stored[..]);
+        stored.extend(words);
+        stored.resize(stored.len().next_multiple_of(alignment as usize / 4), 0);
+        Ok((index, offset as u64))
+    }
+
+    /// Workgroups on as many axes as it takes.
+    fn grid(&self, invocations: usize) -> Result<[u32; 3]> {
+        let (groups, limit) =
+            (invocations.div_ceil(WORKGROUP), self.gpu.target.limits.max_compute_workgroups_per_dimension);
+        let z = groups.div_ceil((limit as usize).pow(2));
+        within("max_compute_workgroups_per_dimension", z as u64, limit)?;
+        let y = groups.div_ceil(z * limit as usize);
+        Ok([groups.div_ceil(y * z), y, z].map(|len| len as u32))
+    }
+}
+
+fn binding_resource(image: &Image) -> BindingResource<'_> {
+    match &image.resource {
+        Resource::Texture(_, view) => BindingResource::TextureView(view),
+        // An application's buffer may be longer than a binding can be.
+        Resource::Buffer(buffer) => BindingResource::Buffer(wgpu::BufferBinding {
+            buffer,
+            offset: 0,
+            size: NonZeroU64::new(image.key.bytes() as u64),
+        }),
+    }
+}

@@ -1,0 +1,106 @@
+//! Validates every shader that lowering can produce, with no GPU.
+
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use quadrel_graph::{
+    Binary, Compare, DType, Graph, Indexing, MatMul, NodeId, Op, Reduction, Scalar, Source, Span, Spec, Unary,
+};
+use rustc_hash::FxHashSet;
+
+use super::lower;
+use crate::layout::{Form, Layout};
+use crate::options::Target;
+use crate::pool::Key;
+use crate::program::Program;
+use crate::shader::{Access, assemble};
+use crate::{Backing, Options, Packing};
+
+/// Each operation, on every type that it takes.
+fn every_op() -> Graph {
+    use {Binary::*, Compare::*, Unary::*};
+
+    let mut graph = Graph::default();
+    let mut input = |shape: &[usize], dtype| graph.input(Source::Argument(0), Spec::new(shape, dtype));
+    let matrices =
+        [DType::F32, DType::I32, DType::Bool].map(|dtype| [input(&[6, 6], dtype), input(&[6], dtype)]);
+    let (long, [[floats, _], [_, indices], [flags, _]]) = (input(&[2, 20_000], DType::F32), matrices);
+
+    let unary = [
+        Copy, Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh,
+        Sigmoid, Erf, ErfInv, Flush,
+    ];
+    let binary = [Add, Sub, Mul, Div, Rem, Pow, Maximum, Minimum, And, Or, Xor, Hash];
+    let mut cases: Vec<(Op, Vec<NodeId>)> =
+        vec![(Op::Iota(9), vec![]), (Op::Fill(Scalar::from(true), [3].into()), vec![])];
+    for [x, row] in matrices {
+        let of_one =
+            unary.map(Op::Unary).into_iter().chain([DType::F32, DType::I32, DType::Bool].map(Op::Cast));
+        let whole = [Op::Transpose([1, 0][..].into()), Op::Softmax { log: false }, Op::Softmax { log: true }];
+        cases.extend(of_one.chain(whole).map(|op| (op, vec![x])));
+        let of_two = binary
+            .map(Op::Binary)
+            .into_iter()
+            .chain([Equal, NotEqual, Greater, GreaterEqual].map(Op::Compare));
+        cases.extend(of_two.map(|op| (op, vec![x, row])));
+        cases.extend([(Op::Select, vec![flags, x, row]), (Op::Paste(vec![Span::from(0..6); 2]), vec![x, x])]);
+        for axis in [0, 1] {
+            let indexing = Indexing { axis, batch_axes: 0 };
+            let reductions = [Reduction::Sum, Reduction::Prod, Reduction::Max, Reduction::Min]
+                .map(|op| Op::Reduce(op, axis..axis + 1));
+            let scans = [
+                Op::Cumsum { axis, reverse: false },
+                Op::TopK { axis, k: 1, largest: true },
+                Op::TopK { axis, k: 2, largest: true },
+            ];
+            cases.extend(reductions.into_iter().chain(scans).map(|op| (op, vec![x])));
+            cases.extend([false, true].map(|add| (Op::Scatter { indexing, add }, vec![x, indices, x])));
+            cases.extend([(Op::Gather(indexing), vec![x, indices]), (Op::Concat(axis), vec![x; 3])]);
+        }
+    }
+    cases.extend(
+        [false, true].map(|flipped| (Op::MatMul(MatMul::transposing(flipped, flipped)), vec![floats; 2])),
+    );
+    cases.extend([
+        (Op::MatMul(MatMul::transposing(false, true)), vec![long; 2]),
+        (Op::Reduce(Reduction::Sum, 0..2), vec![long]),
+    ]);
+    graph.outputs = cases.into_iter().filter_map(|(op, inputs)| graph.add(op, &inputs).ok()).collect();
+    graph
+}
+
+#[test]
+fn every_shader_is_valid() {
+    let (graph, mut validated, mut kernels) = (every_op(), FxHashSet::default(), FxHashSet::default());
+    let variants = [
+        (Backing::Texture, Packing::Lazy),
+        (Backing::Buffer, Packing::Lazy),
+        (Backing::Texture, Packing::Never),
+    ];
+    for (backing, packing) in variants {
+        let target =
+            Target::new(Options { backing, packing, ..Options::default() }, &wgpu::Limits::default())
+                .unwrap();
+        let packed = Form::new(DType::F32, 36, 6, Layout::Packed);
+        let conversions =
+            [Program::conversion(packed, packed.unpacked()), Program::conversion(packed.unpacked(), packed)];
+        let programs = lower(&graph, &target).unwrap().steps.into_iter().map(|step| step.program);
+        for (program, uniforms) in programs.chain(conversions).zip([false, false, true].into_iter().cycle()) {
+            let bindings = program
+                .inputs
+                .iter()
+                .map(|it| (it.form, false))
+                .chain(program.outputs.iter().map(|it| (it.form, true)));
+            let access = |(form, writes): (Form, bool)| {
+                Access::new(form.layout, Key::new(form, &target).ok().filter(|_| writes || !uniforms), writes)
+            };
+            let text = assemble(&program.source, &bindings.map(access).collect::<Vec<_>>());
+            if validated.insert(text.clone()) {
+                let module = naga::front::wgsl::parse_str(&text)
+                    .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&text)));
+                let valid = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module);
+                valid.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&text)));
+            }
+            kernels.insert(program.source.kernel);
+        }
+    }
+    assert_eq!(kernels.len(), 12, "all of `Kernel`");
+}

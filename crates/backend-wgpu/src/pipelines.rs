@@ -1,0 +1,99 @@
+//! Compiles each shader once.
+
+use std::sync::Arc;
+
+use quadrel_graph::Result;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use wgpu::{BindingType, BufferBindingType, TextureSampleType, TextureViewDimension};
+
+use crate::gpu::{Gpu, Turn};
+use crate::program::Source;
+use crate::shader::{Access, Through, assemble, holds_integers};
+
+const MAX_PIPELINES: usize = 4096;
+
+pub type Accesses = SmallVec<[Access; 8]>;
+
+#[derive(Default)]
+pub struct Pipelines(FxHashMap<(Arc<Source>, Accesses), Pipeline>);
+
+#[derive(Clone)]
+pub struct Pipeline {
+    pub pipeline: wgpu::ComputePipeline,
+    pub bindings: wgpu::BindGroupLayout,
+}
+
+impl Gpu {
+    pub fn pipeline(&self, turn: &mut Turn, source: &Arc<Source>, accesses: Accesses) -> Result<Pipeline> {
+        let (key, Pipelines(known)) = ((Arc::clone(source), accesses), &mut turn.pipelines);
+        if let Some(pipeline) = known.get(&key) {
+            return Ok(pipeline.clone());
+        }
+        let pipeline = self.scoped(0, || Ok(compile(&self.device, source, &key.1)))?;
+        if known.len() >= MAX_PIPELINES {
+            known.clear();
+        }
+        known.insert(key, pipeline.clone());
+        turn.counters.compilations += 1;
+        Ok(pipeline)
+    }
+}
+
+/// The layout is explicit, because an inferred one drops the bindings that a shader happens not to use.
+fn compile(device: &wgpu::Device, source: &Source, accesses: &[Access]) -> Pipeline {
+    let types = [Some(buffer(BufferBindingType::Uniform))]
+        .into_iter()
+        .chain(accesses.iter().copied().map(binding_type));
+    let entry = |(binding, ty): (u32, Option<BindingType>)| {
+        Some(wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: ty?,
+            count: None,
+        })
+    };
+    let entries: Vec<_> = (0..).zip(types).filter_map(entry).collect();
+    let bindings =
+        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let layout =
+        wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
+
+    let label = format!("{:?}", source.kernel);
+    let text = wgpu::ShaderSource::Wgsl(assemble(source, accesses).into());
+    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some(&label),
+        layout: Some(&device.create_pipeline_layout(&layout)),
+        module: &device
+            .create_shader_module(wgpu::ShaderModuleDescriptor { label: Some(&label), source: text }),
+        entry_point: None,
+        compilation_options: wgpu::PipelineCompilationOptions::default(),
+        cache: None,
+    });
+    Pipeline { pipeline, bindings }
+}
+
+fn binding_type(Access { through, writes, .. }: Access) -> Option<BindingType> {
+    let view_dimension = TextureViewDimension::D2;
+    Some(match through {
+        Through::Uniform => return None,
+        Through::Buffer => buffer(BufferBindingType::Storage { read_only: !writes }),
+        Through::Texture { format, .. } if writes => BindingType::StorageTexture {
+            access: wgpu::StorageTextureAccess::WriteOnly,
+            format,
+            view_dimension,
+        },
+        Through::Texture { format, .. } => {
+            let sample_type = if holds_integers(format) {
+                TextureSampleType::Sint
+            } else {
+                TextureSampleType::Float { filterable: false }
+            };
+            BindingType::Texture { sample_type, view_dimension, multisampled: false }
+        }
+    })
+}
+
+fn buffer(ty: BufferBindingType) -> BindingType {
+    BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None }
+}

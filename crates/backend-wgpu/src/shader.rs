@@ -1,0 +1,113 @@
+//! Assembles a shader from a program's source and the way in which each tensor is reached.
+
+use quadrel_shaders::{access, library};
+use wgpu::TextureFormat;
+
+use crate::layout::Layout;
+use crate::pool::Key;
+use crate::program::{Kernel, Source};
+
+/// How a shader reaches one tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub layout: Layout,
+    pub through: Through,
+    pub writes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Through {
+    Uniform,
+    Buffer,
+    /// Only an application's texture can have a width that is not a power of two.
+    Texture {
+        format: TextureFormat,
+        odd_width: bool,
+    },
+}
+
+impl Access {
+    /// `key` is that of the tensor's image, if it has one.
+    pub fn new(layout: Layout, key: Option<Key>, writes: bool) -> Self {
+        let through = match key {
+            None => Through::Uniform,
+            Some(Key { format: None, .. }) => Through::Buffer,
+            Some(Key { format: Some(format), size, .. }) => {
+                Through::Texture { format, odd_width: !size[0].is_power_of_two() }
+            }
+        };
+        Self { layout, through, writes }
+    }
+}
+
+/// The name in WGSL of a format that programs can write.
+pub fn storage_format(format: TextureFormat) -> Option<&'static str> {
+    Some(match format {
+        TextureFormat::R32Float => "r32float",
+        TextureFormat::R32Sint => "r32sint",
+        TextureFormat::Rgba32Float => "rgba32float",
+        TextureFormat::Rgba32Sint => "rgba32sint",
+        TextureFormat::Rgba16Float => "rgba16float",
+        TextureFormat::Rgba8Unorm => "rgba8unorm",
+        _ => return None,
+    })
+}
+
+pub fn holds_integers(format: TextureFormat) -> bool {
+    matches!(format, TextureFormat::R32Sint | TextureFormat::Rgba32Sint)
+}
+
+/// The `Params` that it declares are, in order: the texels of each uniform tensor; `zero`, `padding` and
+/// `invocations`; each tensor's width and columns; and the program's own.
+pub fn assemble(source: &Source, accesses: &[Access]) -> String {
+    let tensors = || source.tensors.iter().zip(accesses);
+    let uniforms = tensors().filter(|(_, access)| access.through == Through::Uniform);
+    let mut text = String::from("struct Params {\n");
+    text.extend(uniforms.map(|(name, _)| format!("    {name}_texels: array<Quad, 4>,\n")));
+    let sizes = source.tensors.iter().flat_map(|name| [format!("{name}_width"), format!("{name}_columns")]);
+    let words = ["zero", "padding", "invocations"]
+        .map(String::from)
+        .into_iter()
+        .chain(sizes)
+        .chain(source.parameters.clone());
+    text.extend(words.map(|name| format!("    {name}: u32,\n")));
+    text += "}\n";
+
+    text.extend(tensors().enumerate().map(|(index, (name, &access))| accessor(name, index + 1, access)));
+    text.extend([&*source.generated, source.kernel.text(), library::COMMON]);
+    // Parsing the arithmetic takes longer than all the rest, and kernels that only move data have no use for it.
+    if !matches!(
+        source.kernel,
+        Kernel::Concat | Kernel::Gather | Kernel::Pack | Kernel::Paste | Kernel::Sort | Kernel::Unpack
+    ) {
+        text.extend([library::ELEMENTWISE, library::MATH]);
+    }
+    text
+}
+
+fn accessor(name: &str, binding: usize, Access { layout, through, writes }: Access) -> String {
+    let (addressing, texel, lanes, columns) = match layout {
+        Layout::Packed => (access::PACKED, "Quad", "xyzw", "params.$name_columns"),
+        Layout::Unpacked => (access::UNPACKED, "u32", "x", "1u"),
+    };
+    let mut text = match (through, writes) {
+        (Through::Uniform, _) => [access::READ_UNIFORM, addressing].concat(),
+        (Through::Buffer, false) => [access::READ_BUFFER, addressing].concat(),
+        (Through::Texture { .. }, false) => [access::READ_TEXTURE, addressing].concat(),
+        (Through::Buffer, true) => access::WRITE_BUFFER.into(),
+        (Through::Texture { .. }, true) => access::WRITE_TEXTURE.into(),
+    };
+    let mut fill = |hole: &str, filling: &str| text = text.replace(hole, filling);
+    if let Through::Texture { format, odd_width } = through {
+        fill("$scalar", if holds_integers(format) { "i32" } else { "f32" });
+        fill("$format", storage_format(format).unwrap_or_default());
+        fill("$coordinates", if odd_width { "by_dividing" } else { "by_shifting" });
+    }
+    let binding = binding.to_string();
+    for (hole, filling) in
+        [("$columns", columns), ("$texel", texel), ("$lanes", lanes), ("$binding", &binding), ("$name", name)]
+    {
+        fill(hole, filling);
+    }
+    text
+}

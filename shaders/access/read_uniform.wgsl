@@ -1,0 +1,3 @@
+fn load_$name(texel: u32) -> Quad {
+    return params.$name_texels[texel % 4u];
+}

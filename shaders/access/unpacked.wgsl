@@ -1,0 +1,13 @@
+// One value to a texel, which is addressed like a packed tensor of one column.
+fn $name_columns() -> u32 {
+    return 1u;
+}
+
+fn element_$name(position: u32) -> u32 {
+    return load_$name(position).x;
+}
+
+fn quad_$name(row: u32, column: u32, columns: u32) -> Quad {
+    let first = row * columns + column;
+    return Quad(element_$name(first), element_$name(first + 1u), element_$name(first + 2u), element_$name(first + 3u));
+}

@@ -1,0 +1,32 @@
+//! The WGSL of Quadrel's wgpu backend, which assembles a shader from one kernel, the libraries, and one accessor
+//! for each tensor. A kernel therefore knows neither the layout nor the backing of what it reads and writes.
+
+macro_rules! sources {
+    ($(#[$doc:meta])* $folder:ident: $($constant:ident = $file:ident),*) => {
+        $(#[$doc])*
+        pub mod $folder {
+            $(
+                #[doc = concat!("`", stringify!($folder), "/", stringify!($file), ".wgsl`")]
+                pub const $constant: &str = include_str!(concat!("../", stringify!($folder), "/", stringify!($file), ".wgsl"));
+            )*
+        }
+    };
+}
+
+sources! {
+    /// Templates for one tensor, in which `$name` and the like stand for what the backend fills in.
+    access: PACKED = packed, UNPACKED = unpacked, READ_TEXTURE = read_texture, WRITE_TEXTURE = write_texture,
+    READ_BUFFER = read_buffer, WRITE_BUFFER = write_buffer, READ_UNIFORM = read_uniform
+}
+
+sources! {
+    /// Functions that kernels and generated chains call.
+    library: COMMON = common, ELEMENTWISE = elementwise, MATH = math
+}
+
+sources! {
+    /// Each defines `run`, which is called once for each invocation.
+    kernels: CHAIN = chain, CONCAT = concat, CUMSUM = cumsum, GATHER = gather, MATMUL = matmul, PACK = pack,
+    PASTE = paste, REDUCE_COLUMNS = reduce_columns, REDUCE_ROWS = reduce_rows, SCATTER = scatter, SORT = sort,
+    UNPACK = unpack
+}
