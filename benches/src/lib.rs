@@ -26,8 +26,8 @@ pub struct Batch {
 
 impl Perceptron {
     /// The model, compiled with Adam and a cross-entropy.
-    pub fn build(self) -> Result<Sequential> {
-        let mut model = sequential().seeded(0).input([self.widths[0]]);
+    pub fn build(self, device: &Device) -> Result<Sequential> {
+        let mut model = Sequential::on(device).seeded(0).input([self.widths[0]]);
         for (index, &units) in self.widths.iter().enumerate().skip(1) {
             model.push(Dense::new(units).activation(if index + 1 < self.widths.len() {
                 Relu
@@ -41,7 +41,7 @@ impl Perceptron {
 
     /// Random samples for it.
     pub fn batch(self, rows: usize) -> Result<Batch> {
-        let (rng, classes) = (rng(1)?, self.widths[self.widths.len() - 1]);
+        let (rng, classes) = (Rng::new(1, &Device::new(Cpu::default()))?, self.widths[self.widths.len() - 1]);
         Ok(Batch {
             x: rng.uniform([rows, self.widths[0]]).to_vec()?,
             y: rng.integers([rows], classes as i32).to_vec()?,
@@ -58,20 +58,22 @@ impl Perceptron {
 
 impl Batch {
     /// The inputs on the device.
-    pub fn inputs(&self) -> Result<Tensor> {
-        from_slice(&self.x, [self.y.len(), self.x.len() / self.y.len()])
+    pub fn inputs(&self, device: &Device) -> Result<Tensor> {
+        Tensor::from_slice(&self.x, [self.y.len(), self.x.len() / self.y.len()], device)
     }
 
     /// The labels on the device.
-    pub fn labels(&self) -> Result<Tensor> {
-        from_slice(&self.y, [self.y.len()])
+    pub fn labels(&self, device: &Device) -> Result<Tensor> {
+        Tensor::from_slice(&self.y, [self.y.len()], device)
     }
 
     /// One step from host memory to host memory: the loss if it trains, else the first output.
     pub fn step(&self, model: &mut Model, train: bool) -> Result<f32> {
+        let x = self.inputs(model.device())?;
         if train {
-            return Ok(model.train_on_batch(&self.inputs()?, &self.labels()?)?.loss);
+            let y = self.labels(model.device())?;
+            return Ok(model.train_on_batch(&x, &y)?.loss);
         }
-        Ok(std::hint::black_box(model.predict(&self.inputs()?)?.to_vec()?)[0])
+        Ok(std::hint::black_box(model.predict(&x)?.to_vec()?)[0])
     }
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use quadrel::{Cpu, Device};
 use quadrel_benches::{MLP, TABULAR};
 
 /// Steps are timed in groups at least this long, so that reading the clock does not count.
@@ -21,7 +22,7 @@ enum Command {
         batch: usize,
         #[arg(long)]
         train: bool,
-        #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
+        #[arg(long, default_value = "cpu", value_parser = ["cpu", "wgpu"])]
         backend: String,
         #[arg(long, default_value_t = 1.0)]
         seconds: f64,
@@ -31,12 +32,18 @@ enum Command {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let Command::Bench { model: file, batch, train, seconds, json, .. } = Command::parse();
+    let Command::Bench { model: file, batch, train, backend, seconds, json } = Command::parse();
     let workload = [TABULAR, MLP]
         .into_iter()
         .find(|workload| file.file_stem().is_some_and(|stem| stem == workload.name));
     let workload = workload.ok_or_else(|| format!("{} is neither `tabular` nor `mlp`", file.display()))?;
-    let (mut model, batch) = (workload.build()?, workload.batch(batch.max(1))?);
+    let device = match &*backend {
+        "cpu" => Device::new(Cpu::default()),
+        #[cfg(feature = "wgpu")]
+        "wgpu" => Device::new(quadrel::gpu::Wgpu::open(Default::default())?),
+        _ => return Err(format!("it was built without `--features {backend}`").into()),
+    };
+    let (mut model, batch) = (workload.build(&device)?, workload.batch(batch.max(1))?);
 
     let mut time = |steps: u32| -> quadrel::Result<Duration> {
         let start = Instant::now();
@@ -54,9 +61,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     times.sort_unstable();
     let median = times[times.len() / 2];
     if json {
-        println!("{}", serde_json::json!({ "median_ms": median.as_secs_f64() * 1e3 }));
+        println!(
+            "{}",
+            serde_json::json!({ "median_ms": median.as_secs_f64() * 1e3, "device": device.to_string() })
+        );
     } else {
-        println!("{median:.2?} for each step\n{}", model.explain());
+        println!("{median:.2?} for each step on {device}\n{}", model.explain());
     }
     Ok(())
 }

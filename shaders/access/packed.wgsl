@@ -1,10 +1,6 @@
 // Four values to a texel, along the last axis. Each row starts a new texel.
-fn $name_columns() -> u32 {
-    return params.$name_columns;
-}
-
 fn element_$name(position: u32) -> u32 {
-    let columns = $name_columns();
+    let columns = params.$name_columns;
     return load_$name(texel_of(position, columns))[position % columns % 4u];
 }
 

@@ -1,8 +1,4 @@
-// One value to a texel, which is addressed like a packed tensor of one column.
-fn $name_columns() -> u32 {
-    return 1u;
-}
-
+// One value to a texel, in row-major order.
 fn element_$name(position: u32) -> u32 {
     return load_$name(position).x;
 }

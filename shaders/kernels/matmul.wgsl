@@ -1,8 +1,19 @@
-// A matrix product over one range of depth. Each invocation keeps up to 8x8 results in registers, as blocks of 4x4
-// whose vectors are rows. What it reads past an edge of the result reaches only results that it does not store.
+// A matrix product over one range of depth. Each invocation keeps a tile of results in registers: DOWN by ACROSS blocks
+// of 4x4, whose vectors are rows. What it reads past an edge of the result reaches only results that it does not store.
 //
-// Generated: LANES, LHS_TRANSPOSED, RHS_TRANSPOSED, TALL and WIDE; `lhs_matrix` and `rhs_matrix`, which broadcast the
-// batch; `earlier`, the sum over the depths before; and `chain`, the epilogue.
+// Generated: the constants; `advance`, which multiplies each pair of `lhs_block` and `rhs_block` and is unrolled so that
+// the tile stays in registers; `lhs_matrix` and `rhs_matrix`, which broadcast the batch; `earlier`, the sum over the
+// depths before; and `chain`, the epilogue.
+
+alias Tile = array<mat4x4f, DOWN * ACROSS>;
+
+// Where a tile's factors are.
+struct Place {
+    lhs: u32,
+    rhs: u32,
+    row: u32,
+    column: u32,
+}
 
 fn lhs_rows(row: u32, column: u32, columns: u32) -> mat4x4f {
     return mat4x4f(
@@ -22,77 +33,50 @@ fn rhs_rows(row: u32, column: u32, columns: u32) -> mat4x4f {
     );
 }
 
-fn lhs_block(matrix: u32, row: u32, depth: u32) -> mat4x4f {
-    if LHS_TRANSPOSED {
-        return transpose(lhs_rows(matrix * params.k + depth, row, params.m));
-    }
-    return lhs_rows(matrix * params.m + row, depth, params.k);
-}
-
-fn rhs_block(matrix: u32, depth: u32, column: u32) -> mat4x4f {
-    if RHS_TRANSPOSED {
-        return transpose(rhs_rows(matrix * params.n + column, depth, params.k));
-    }
-    return rhs_rows(matrix * params.k + depth, column, params.n);
-}
-
 fn first_lanes(lanes: u32, block: mat4x4f) -> mat4x4f {
     let kept = LANE_NUMBERS < Quad(lanes);
     let zero = vec4f();
     return mat4x4f(select(zero, block[0], kept), select(zero, block[1], kept), select(zero, block[2], kept), select(zero, block[3], kept));
 }
 
-struct Tile {
-    top_left: mat4x4f,
-    top_right: mat4x4f,
-    bottom_left: mat4x4f,
-    bottom_right: mat4x4f,
+// These two take `steps` of depth, at most four, and zero the rest.
+fn lhs_block(place: Place, block: u32, depth: u32, steps: u32) -> mat4x4f {
+    let row = place.row + 4u * block;
+    if LHS_TRANSPOSED {
+        return first_lanes(steps, transpose(lhs_rows(place.lhs * params.k + depth, row, params.m)));
+    }
+    return first_lanes(steps, lhs_rows(place.lhs * params.m + row, depth, params.k));
 }
 
-// Adds `lanes` steps of depth, at most four. `place` is the two matrices, the row and the column.
-fn advance(tile: Tile, place: vec4u, depth: u32, lanes: u32) -> Tile {
-    let top = first_lanes(lanes, lhs_block(place.x, place.z, depth));
-    let left = transpose(first_lanes(lanes, transpose(rhs_block(place.y, depth, place.w))));
-    var sums = tile;
-    var right = mat4x4f();
-    sums.top_left += left * top;
-    if WIDE {
-        right = transpose(first_lanes(lanes, transpose(rhs_block(place.y, depth, place.w + 4u))));
-        sums.top_right += right * top;
+fn rhs_block(place: Place, block: u32, depth: u32, steps: u32) -> mat4x4f {
+    let column = place.column + 4u * block;
+    if RHS_TRANSPOSED {
+        return transpose(first_lanes(steps, rhs_rows(place.rhs * params.n + column, depth, params.k)));
     }
-    if TALL {
-        let bottom = first_lanes(lanes, lhs_block(place.x, place.z + 4u, depth));
-        sums.bottom_left += left * bottom;
-        if WIDE {
-            sums.bottom_right += right * bottom;
-        }
-    }
-    return sums;
+    return transpose(first_lanes(steps, transpose(rhs_rows(place.rhs * params.k + depth, column, params.n))));
 }
 
 fn run(invocation: u32) {
-    let height = select(4u, 8u, TALL);
-    let width = select(4u, 8u, WIDE);
-    let across = (params.n + width - 1u) / width;
-    let down = (params.m + height - 1u) / height;
-    let batch = invocation / across / down;
-    let place = vec4u(lhs_matrix(batch), rhs_matrix(batch), invocation / across % down * height, invocation % across * width);
+    let size = vec2(DOWN, ACROSS) * 4u;
+    let tiles = (vec2(params.m, params.n) + size - 1u) / size;
+    let batch = invocation / tiles.y / tiles.x;
+    let place = Place(lhs_matrix(batch), rhs_matrix(batch), invocation / tiles.y % tiles.x * size.x, invocation % tiles.y * size.y);
 
     var tile = Tile();
     var depth = params.first_depth;
     for (; depth + 4u <= params.end_depth; depth += 4u) {
-        tile = advance(tile, place, depth, 4u);
+        advance(&tile, place, depth, 4u);
     }
-    if depth < params.end_depth {
-        tile = advance(tile, place, depth, params.end_depth - depth);
+    if RAGGED_DEPTH {
+        advance(&tile, place, depth, params.end_depth - depth);
     }
 
-    // A loop, so that the epilogue is compiled once.
-    var blocks = array(tile.top_left, tile.top_right, tile.bottom_left, tile.bottom_right);
-    for (var row = 0u; row < min(height, params.m - place.z); row++) {
-        for (var column = 0u; column < min(width, params.n - place.w); column += LANES) {
-            let quad = blocks[row / 4u * 2u + column / 4u][row % 4u];
-            let texel = (batch * params.m + place.z + row) * ((params.n + LANES - 1u) / LANES) + (place.w + column) / LANES;
+    // A loop, so that the epilogue is compiled once, over a copy, so that only the copy leaves the registers.
+    var blocks = tile;
+    for (var row = 0u; row < min(size.x, params.m - place.row); row++) {
+        for (var column = 0u; column < min(size.y, params.n - place.column); column += LANES) {
+            let quad = blocks[row / 4u * ACROSS + column / 4u][row % 4u];
+            let texel = (batch * params.m + place.row + row) * ((params.n + LANES - 1u) / LANES) + (place.column + column) / LANES;
             chain(texel, rounded(earlier(texel) + select(vec4f(quad[column % 4u]), quad, LANES == 4u)));
         }
     }

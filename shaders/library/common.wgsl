@@ -34,25 +34,17 @@ fn texels_in(columns: u32) -> u32 {
 
 // The texel that holds the element at a row-major position.
 fn texel_of(position: u32, columns: u32) -> u32 {
-    if columns % 4u == 0u {
-        return position / 4u;
-    }
     return position / columns * texels_in(columns) + position % columns / 4u;
 }
 
 // The row-major position of a texel's first lane.
 fn position_of(texel: u32, columns: u32) -> u32 {
-    if columns % 4u == 0u {
-        return texel * 4u;
-    }
     return texel / texels_in(columns) * columns + texel % texels_in(columns) * 4u;
 }
 
-// How many of a texel's lanes hold elements. No kernel may rely on what is in the others.
+// How many of a texel's lanes hold elements. The others hold anything, so whatever
+// combines lanes must mask them. That is cheaper than zeroing them in every store.
 fn lanes_of(texel: u32, columns: u32) -> u32 {
-    if columns % 4u == 0u {
-        return 4u;
-    }
     return min(4u, columns - texel % texels_in(columns) * 4u);
 }
 
@@ -61,7 +53,10 @@ fn keep_first(lanes: u32, value: Quad, filler: u32) -> Quad {
 }
 
 fn with_padding(value: Quad, texel: u32, columns: u32) -> Quad {
-    return keep_first(lanes_of(texel, columns), value, params.padding);
+    if POISON_PADDING {
+        return keep_first(lanes_of(texel, columns), value, 0x7fc00000u);
+    }
+    return value;
 }
 
 fn floats(value: Quad) -> vec4f {

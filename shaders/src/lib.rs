@@ -27,6 +27,6 @@ sources! {
 sources! {
     /// Each defines `run`, which is called once for each invocation.
     kernels: CHAIN = chain, CONCAT = concat, CUMSUM = cumsum, GATHER = gather, MATMUL = matmul, PACK = pack,
-    PASTE = paste, REDUCE_COLUMNS = reduce_columns, REDUCE_ROWS = reduce_rows, SCATTER = scatter, SORT = sort,
-    UNPACK = unpack
+    PASTE = paste, REDUCE_COLUMNS = reduce_columns, REDUCE_ROWS = reduce_rows, SCATTER = scatter,
+    SOFTMAX = softmax, SORT = sort, UNPACK = unpack
 }

@@ -10,7 +10,7 @@ use comfy_table::{CellAlignment, Table};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Result, cargo, succeed, workspace};
+use crate::{Backend, Result, cargo, succeed, workspace};
 
 #[derive(Deserialize)]
 struct Benchmark {
@@ -42,14 +42,15 @@ struct Row {
     finished: SystemTime,
 }
 
-pub fn run(filter: Option<&str>) -> Result {
+pub fn run(filter: Option<&str>, backend: Backend) -> Result {
     // A folder of its own, emptied first, so that no row comes from an earlier run.
     let results = workspace().join("target/xtask-bench");
     if results.exists() {
         fs::remove_dir_all(&results)?;
     }
     let mut command = cargo();
-    command.args(["bench", "--package", "quadrel-benches", "--bench", "all", "--"]);
+    command.args(["bench", "--package", "quadrel-benches", "--bench", "all"]);
+    command.args((backend == Backend::Wgpu).then_some("--features=wgpu")).arg("--");
     command.args(filter.map(|filter| format!("^peak/|{filter}")));
     succeed(command.env("CRITERION_HOME", &results).stdout(Stdio::null()))?;
 

@@ -1,12 +1,13 @@
 //! The project's automation: `cargo xtask --help`.
 
 mod bench;
+mod test;
 
 use std::error::Error;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -17,12 +18,28 @@ enum Task {
     Bench {
         /// A regular expression that picks benchmarks by `group/name`, such as `matmul` or `step/mlp`.
         filter: Option<String>,
+        /// What to measure.
+        #[arg(long, value_enum, default_value_t = Backend::Cpu)]
+        backend: Backend,
     },
+    /// Runs the tests on wgpu, on the best adapter, and on SwiftShader if Chromium is installed.
+    Test {
+        /// Try every combination of options instead of a sample.
+        #[arg(long)]
+        full: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Backend {
+    Cpu,
+    Wgpu,
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
-        Task::Bench { filter } => bench::run(filter.as_deref()),
+        Task::Bench { filter, backend } => bench::run(filter.as_deref(), backend),
+        Task::Test { full } => test::run(full),
     };
     result.map_or_else(
         |error| {

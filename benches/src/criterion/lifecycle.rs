@@ -45,9 +45,11 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
         });
     }
 
-    let (model, batch) = (TABULAR.build()?, TABULAR.batch(1)?);
-    let serve =
-        || (0..PREDICTIONS).try_for_each(|_| model.predict(batch.inputs()?)?.to_vec::<f32>().map(drop));
+    let (model, batch) = (TABULAR.build(default_device())?, TABULAR.batch(1)?);
+    let serve = || {
+        (0..PREDICTIONS)
+            .try_for_each(|_| model.predict(batch.inputs(default_device())?)?.to_vec::<f32>().map(drop))
+    };
     for threads in [1, 2] {
         let work = flops(threads * PREDICTIONS * TABULAR.flops(1, false));
         bench(

@@ -1,8 +1,11 @@
 //! The criterion benchmarks. `cargo xtask bench` runs them and prints one table.
 //!
 //! A throughput in elements counts floating-point operations, which the table compares with `peak`.
+//! With the `wgpu` feature, only the GPU is measured.
 
 mod eager;
+#[cfg(feature = "wgpu")]
+mod gpu;
 mod kernels;
 mod lifecycle;
 mod models;
@@ -41,6 +44,10 @@ fn main() -> quadrel::Result<()> {
         .sample_size(20)
         .nresamples(2000)
         .configure_from_args();
+    #[cfg(feature = "wgpu")]
+    if cfg!(feature = "wgpu") {
+        return gpu::run(&mut criterion);
+    }
     kernels::run(&mut criterion)?;
     eager::run(&mut criterion)?;
     models::run(&mut criterion)?;

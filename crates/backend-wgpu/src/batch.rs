@@ -194,7 +194,7 @@ impl Batch<'_> {
             );
             words.resize(end, padding);
         }
-        words.extend([0, padding, program.invocations as u32]);
+        words.extend([0, program.invocations as u32]);
         for (resident, form) in tensors {
             words.extend([resident.image.as_ref().map_or(0, |image| image.key.size[0]), form.columns as u32]);
         }

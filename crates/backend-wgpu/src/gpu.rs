@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use quadrel_graph::{Error, Result};
 use wgpu::{ErrorFilter, PollType, SubmissionIndex};
 
-use crate::Options;
 use crate::options::Target;
 use crate::pipelines::Pipelines;
 use crate::pool::Pool;
+use crate::{Options, Wgpu};
 
 /// How far the host may run ahead of the device. Each pending submission holds memory.
 const MAX_IN_FLIGHT: usize = 32;
@@ -64,7 +64,7 @@ impl Gpu {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue, options: Options) -> Result<Self> {
         let (pipelines, parameter_buffers, counters, staged_bytes, in_flight) = Default::default();
         Ok(Self {
-            target: Target::new(options, &device.limits())?,
+            target: Target::new(options, &device.limits(), !Wgpu::is_hardware(&device.adapter_info()))?,
             device,
             pool: Arc::default(),
             turn: Mutex::new(Turn { queue, pipelines, parameter_buffers, counters, staged_bytes, in_flight }),

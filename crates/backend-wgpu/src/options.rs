@@ -14,7 +14,7 @@ pub struct Options {
     pub budget: Option<usize>,
     /// Lower limits to keep to than the device's own.
     pub limits: Option<wgpu::Limits>,
-    /// Fills the unused lanes of packed texels with NaN instead of zero, to show that no kernel reads them.
+    /// Fills the unused lanes of packed texels with NaN, to show that no kernel reads them.
     pub poison_padding: bool,
 }
 
@@ -35,13 +35,15 @@ pub enum Packing {
 pub(crate) struct Target {
     pub options: Options,
     pub limits: wgpu::Limits,
+    /// Whether the CPU emulates it.
+    pub software: bool,
 }
 
 impl Target {
     /// A texture row of this many texels needs no padding when it is copied.
     pub const MIN_SIDE: u32 = 64;
 
-    pub fn new(options: Options, device: &wgpu::Limits) -> Result<Self> {
+    pub fn new(options: Options, device: &wgpu::Limits, software: bool) -> Result<Self> {
         let limits =
             options.limits.clone().map_or_else(|| device.clone(), |lower| lower.or_worse_values_from(device));
         // What the largest single operation takes.
@@ -50,7 +52,7 @@ impl Target {
         within("max_sampled_textures_per_shader_stage", 4u32, limits.max_sampled_textures_per_shader_stage)?;
         within("max_storage_textures_per_shader_stage", 1u32, limits.max_storage_textures_per_shader_stage)?;
         within("max_compute_workgroups_per_dimension", 1u32, limits.max_compute_workgroups_per_dimension)?;
-        Ok(Self { options, limits })
+        Ok(Self { options, limits, software })
     }
 
     /// The layout of the programs that can be packed.

@@ -30,7 +30,8 @@ impl Gpu {
         if let Some(pipeline) = known.get(&key) {
             return Ok(pipeline.clone());
         }
-        let pipeline = self.scoped(0, || Ok(compile(&self.device, source, &key.1)))?;
+        let pipeline =
+            self.scoped(0, || Ok(compile(&self.device, source, &key.1, self.target.options.poison_padding)))?;
         if known.len() >= MAX_PIPELINES {
             known.clear();
         }
@@ -41,7 +42,7 @@ impl Gpu {
 }
 
 /// The layout is explicit, because an inferred one drops the bindings that a shader happens not to use.
-fn compile(device: &wgpu::Device, source: &Source, accesses: &[Access]) -> Pipeline {
+fn compile(device: &wgpu::Device, source: &Source, accesses: &[Access], poison_padding: bool) -> Pipeline {
     let types = [Some(buffer(BufferBindingType::Uniform))]
         .into_iter()
         .chain(accesses.iter().copied().map(binding_type));
@@ -60,7 +61,7 @@ fn compile(device: &wgpu::Device, source: &Source, accesses: &[Access]) -> Pipel
         wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
 
     let label = format!("{:?}", source.kernel);
-    let text = wgpu::ShaderSource::Wgsl(assemble(source, accesses).into());
+    let text = wgpu::ShaderSource::Wgsl(assemble(source, accesses, poison_padding).into());
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: Some(&label),
         layout: Some(&device.create_pipeline_layout(&layout)),

@@ -42,6 +42,7 @@ pub enum Kernel {
     ReduceColumns,
     ReduceRows,
     Scatter,
+    Softmax,
     Sort,
     Unpack,
 }
@@ -59,6 +60,7 @@ impl Kernel {
             Self::ReduceColumns => kernels::REDUCE_COLUMNS,
             Self::ReduceRows => kernels::REDUCE_ROWS,
             Self::Scatter => kernels::SCATTER,
+            Self::Softmax => kernels::SOFTMAX,
             Self::Sort => kernels::SORT,
             Self::Unpack => kernels::UNPACK,
         }

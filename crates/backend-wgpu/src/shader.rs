@@ -57,19 +57,16 @@ pub fn holds_integers(format: TextureFormat) -> bool {
     matches!(format, TextureFormat::R32Sint | TextureFormat::Rgba32Sint)
 }
 
-/// The `Params` that it declares are, in order: the texels of each uniform tensor; `zero`, `padding` and
+/// The `Params` that it declares are, in order: the texels of each uniform tensor; `zero` and
 /// `invocations`; each tensor's width and columns; and the program's own.
-pub fn assemble(source: &Source, accesses: &[Access]) -> String {
+pub fn assemble(source: &Source, accesses: &[Access], poison_padding: bool) -> String {
     let tensors = || source.tensors.iter().zip(accesses);
     let uniforms = tensors().filter(|(_, access)| access.through == Through::Uniform);
-    let mut text = String::from("struct Params {\n");
+    let mut text = format!("const POISON_PADDING = {poison_padding};\n\nstruct Params {{\n");
     text.extend(uniforms.map(|(name, _)| format!("    {name}_texels: array<Quad, 4>,\n")));
     let sizes = source.tensors.iter().flat_map(|name| [format!("{name}_width"), format!("{name}_columns")]);
-    let words = ["zero", "padding", "invocations"]
-        .map(String::from)
-        .into_iter()
-        .chain(sizes)
-        .chain(source.parameters.clone());
+    let words =
+        ["zero", "invocations"].map(String::from).into_iter().chain(sizes).chain(source.parameters.clone());
     text.extend(words.map(|name| format!("    {name}: u32,\n")));
     text += "}\n";
 

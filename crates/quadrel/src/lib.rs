@@ -125,4 +125,7 @@ mod manual {
     struct Models;
     #[doc = include_str!("../../../docs/memory.md")]
     struct Memory;
+    #[cfg(all(feature = "cpu", feature = "wgpu"))]
+    #[doc = include_str!("../../../docs/gpu.md")]
+    struct Gpu;
 }

@@ -88,22 +88,20 @@ impl<'a, 'b> Chain<'a, 'b> {
         let value = self.lowering.recipe.values + self.stored.len();
         self.program.output(&*name, value, Form { dtype: spec.dtype, ..self.form });
         self.body += &format!("    store_{name}(texel, {});\n", self.nodes[&id]);
-        let columns =
-            if self.program.uses_packed_textures() { self.form.columns } else { columns_of(&spec.shape) };
+        let packed = self.program.uses_packed_textures();
+        let columns = if packed { self.form.columns } else { columns_of(&spec.shape) };
         self.stored.push((id, Home { value, columns }));
     }
 
     /// The program with `chain` returning `result`, and the homes that [`Lowering::emit_chain`] must give out.
     /// It fails if the device cannot bind so many tensors at once.
     pub fn finish(mut self, result: &str) -> Option<(Program, Vec<(NodeId, Home)>)> {
-        let columns = if self.program.uses_packed_textures() {
-            self.program.number(self.form.columns)
-        } else {
-            "1u".into()
+        // Division is slow, and only padding calls for it.
+        let position = match self.form.is_dense() {
+            true => format!("texel * {}u", self.form.layout.lanes()),
+            false => format!("position_of(texel, {})", self.program.number(self.form.columns)),
         };
-        let head = format!(
-            "fn chain(texel: u32, linked: Quad) -> Quad {{\n    let position = position_of(texel, {columns});"
-        );
+        let head = format!("fn chain(texel: u32, linked: Quad) -> Quad {{\n    let position = {position};");
         self.program.define(format_args!("{head}\n{}    return {result};\n}}", self.body));
         self.lowering
             .target
@@ -147,15 +145,15 @@ impl<'a, 'b> Chain<'a, 'b> {
             self.program.input(&*name, home.value, form);
             name
         });
+        if let Read::Aligned = read {
+            return Some(format!("load_{name}(texel)"));
+        }
+        let position = self.program.position(&operand.layout, "position");
         Some(match read {
-            Read::Aligned => format!("load_{name}(texel)"),
-            Read::Shifted => format!(
-                "load_{name}(texel_of({}, {name}_columns()))",
-                self.program.position(&operand.layout, "position")
-            ),
-            Read::Repeated => {
-                format!("Quad(element_{name}({}))", self.program.position(&operand.layout, "position"))
-            }
+            Read::Shifted if form.is_dense() => format!("load_{name}(({position}) / 4u)"),
+            Read::Shifted => format!("load_{name}(texel_of({position}, params.{name}_columns))"),
+            _ if form.count == 1 => format!("load_{name}(0u).xxxx"),
+            _ => format!("Quad(element_{name}({position}))"),
         })
     }
 

@@ -9,6 +9,13 @@ use crate::program::{Kernel, Program, ValueId};
 /// The depth of one dispatch, which keeps its loop well within what software drivers allow.
 const MAX_DEPTH: usize = 16_384;
 
+/// A tile reaches memory in a scattered order. Past this many results, an epilogue that writes several tensors, as
+/// an optimizer's does, is faster as a dispatch of its own.
+const MAX_SCATTERED: usize = 16_384;
+
+/// The multiplications that repay the longer compilation of a wide tile.
+const WORTH_A_WIDE_TILE: usize = 1 << 22;
+
 impl Lowering<'_> {
     pub(super) fn matmul(&mut self, id: NodeId, layout: MatMul, kernel: &passes::Kernel) {
         let factors = [0, 1].map(|side| self.dense(id, side));
@@ -18,6 +25,8 @@ impl Lowering<'_> {
             let last = depth.end >= k;
             let (epilogue, stored) =
                 if last { (&kernel.chain[..], &kernel.stored[..]) } else { (&[][..], &[id][..]) };
+            let scattered = stored.len() > 2 && self.graph[id].spec.shape.count() > MAX_SCATTERED;
+            let longest = if scattered { 0 } else { epilogue.len() };
             // As much of the epilogue as can be bound, and read a texel at a time.
             let attempt = |len: usize| {
                 let mut program = self.product(id, layout, factors, earlier);
@@ -31,8 +40,7 @@ impl Lowering<'_> {
                     .for_each(|id| chain.store(id));
                 Some((chain.finish("Quad()")?, rest))
             };
-            let (lowered, rest) =
-                (0..=epilogue.len()).rev().find_map(attempt).expect("a bare product always fits");
+            let (lowered, rest) = (0..=longest).rev().find_map(attempt).expect("a bare product always fits");
             self.emit_chain(lowered);
             self.chain(rest, stored);
             earlier = (!last).then(|| self.home(id).value);
@@ -69,18 +77,33 @@ impl Lowering<'_> {
             program.input("partial", value, program.form_of(spec));
             "floats(load_partial(texel))"
         });
-        let (tall, wide) = (m > 4, n > 4);
-        let switches = [
-            ("LHS_TRANSPOSED", layout.lhs_transposed),
-            ("RHS_TRANSPOSED", layout.rhs == Rhs::Transposed),
-            ("TALL", tall),
-            ("WIDE", wide),
-        ];
-        switches.iter().for_each(|(name, on)| _ = program.define(format_args!("const {name} = {on};")));
-        program.define(format_args!("const LANES = {}u;", program.layout.lanes()));
         program.define(format_args!("fn earlier(texel: u32) -> vec4f {{ return {sum}; }}"));
-        program.set([("m", m), ("k", k), ("n", n)]).invocations =
-            batch.iter().product::<usize>() * m.div_ceil(8) * n.div_ceil(8);
+        program.define(format_args!("const LANES = {}u;", program.layout.lanes()));
+        program.define(format_args!("const LHS_TRANSPOSED = {};", layout.lhs_transposed));
+        program.define(format_args!("const RHS_TRANSPOSED = {};", layout.rhs == Rhs::Transposed));
+        program.define(format_args!("const RAGGED_DEPTH = {};", k % 4 != 0));
+
+        let [down, across] = self.tile_blocks([m, k, n]);
+        program.define(advance(down, across)).set([("m", m), ("k", k), ("n", n)]);
+        program.invocations = batch.iter().product::<usize>() * m.div_ceil(4 * down) * n.div_ceil(4 * across);
         program
     }
+
+    /// How many blocks high and wide a tile is. On a software adapter a load costs as much as dozens of
+    /// multiplications, so a large product pays for tiles that would spill a GPU's registers.
+    fn tile_blocks(&self, [m, k, n]: [usize; 3]) -> [usize; 2] {
+        let wide = self.target.software && m.saturating_mul(k).saturating_mul(n) >= WORTH_A_WIDE_TILE;
+        [m.div_ceil(4).min(2), n.div_ceil(4).min(if wide { 4 } else { 2 })]
+    }
+}
+
+fn advance(down: usize, across: usize) -> String {
+    let mut code = format!("const DOWN = {down}u;\nconst ACROSS = {across}u;\n");
+    code += "fn advance(tile: ptr<function, Tile>, place: Place, depth: u32, steps: u32) {\n";
+    code.extend((0..across).map(|j| format!("    let b{j} = rhs_block(place, {j}u, depth, steps);\n")));
+    for i in 0..down {
+        code += &format!("    let a{i} = lhs_block(place, {i}u, depth, steps);\n");
+        code.extend((0..across).map(|j| format!("    (*tile)[{}] += b{j} * a{i};\n", i * across + j)));
+    }
+    code + "}"
 }

@@ -24,7 +24,7 @@ use crate::program::{Program, ValueId};
 const CHAIN_LIMIT: usize = 64;
 
 pub fn lower(graph: &Graph, target: &Target) -> Result<Recipe> {
-    let views = Views::new(&decompose(graph)?);
+    let views = Views::new(&decompose(graph, reduce::is_short_softmax)?);
     let graph = &views.graph;
     let mut lowering = Lowering {
         views: &views,
@@ -97,7 +97,7 @@ impl<'a> Lowering<'a> {
             Op::Paste(ref spans) => self.paste(id, spans),
             Op::Gather(indexing) => self.gather(id, indexing),
             Op::Scatter { indexing, add } => self.scatter(id, indexing, add),
-            Op::Softmax { .. } => unreachable!("decomposed"),
+            Op::Softmax { log } => self.softmax(id, log),
             Op::Input(_) | Op::Fill(..) | Op::Iota(_) => unreachable!("leaves are never computed"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
                 unreachable!("chained")

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use quadrel_graph::{Binary, DType, NodeId, Op, Reduction};
+use quadrel_graph::{Binary, DType, Node, NodeId, Op, Reduction};
 
 use super::Lowering;
 use super::chain::{Chain, function};
@@ -13,6 +13,13 @@ use crate::program::{Binding, Kernel, Program, ValueId};
 const SEGMENT: usize = 128;
 /// The terms that one round of a scan adds.
 const RADIX: usize = 16;
+
+/// Up to this row length, repeating the reductions for every texel costs less than two more dispatches.
+const SHORT_ROW: usize = 32;
+
+pub fn is_short_softmax(node: &Node) -> bool {
+    matches!(node.op, Op::Softmax { .. }) && columns_of(&node.spec.shape) <= SHORT_ROW
+}
 
 impl Program {
     /// Defines the function by which a kernel joins two texels.
@@ -42,7 +49,9 @@ impl Lowering<'_> {
         let (mut len, inner) =
             if along_rows { (form.texels_for(len), 1) } else { (len, form.texels_for(inner)) };
         let mut program = self.fused_source(id, start(), producer).unwrap_or_else(|| {
-            self.chain(producer, &[self.views.operands(id)[0].node]);
+            if input.bytes() > 0 {
+                self.chain(producer, &[self.views.operands(id)[0].node]);
+            }
             reading(start(), self.dense(id, 0), form)
         });
         loop {
@@ -77,6 +86,19 @@ impl Lowering<'_> {
         let partials = Form { count: spec.shape.count().max(result.count), columns: 1, ..result };
         let fits = |form| self.target.can_bind(&program.inputs, &[Binding { value: 0, form }]);
         (fits(result) && fits(partials)).then_some(program)
+    }
+
+    pub(super) fn softmax(&mut self, id: NodeId, log: bool) -> ValueId {
+        let (spec, mut program) =
+            (&self.graph[id].spec, Program::new(Kernel::Softmax, self.target.preferred_layout()));
+        let form = program.form_of(spec);
+        self.bind(&mut program, "source", id, 0);
+        program.set([
+            ("len", form.texels_for(columns_of(&spec.shape))),
+            ("columns", form.columns),
+            ("logarithm", log.into()),
+        ]);
+        self.emit_for(program, form)
     }
 
     pub(super) fn cumsum(&mut self, id: NodeId, axis: usize, reverse: bool) -> ValueId {

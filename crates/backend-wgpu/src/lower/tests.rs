@@ -77,7 +77,7 @@ fn every_shader_is_valid() {
     ];
     for (backing, packing) in variants {
         let target =
-            Target::new(Options { backing, packing, ..Options::default() }, &wgpu::Limits::default())
+            Target::new(Options { backing, packing, ..Options::default() }, &wgpu::Limits::default(), true)
                 .unwrap();
         let packed = Form::new(DType::F32, 36, 6, Layout::Packed);
         let conversions =
@@ -92,7 +92,7 @@ fn every_shader_is_valid() {
             let access = |(form, writes): (Form, bool)| {
                 Access::new(form.layout, Key::new(form, &target).ok().filter(|_| writes || !uniforms), writes)
             };
-            let text = assemble(&program.source, &bindings.map(access).collect::<Vec<_>>());
+            let text = assemble(&program.source, &bindings.map(access).collect::<Vec<_>>(), uniforms);
             if validated.insert(text.clone()) {
                 let module = naga::front::wgsl::parse_str(&text)
                     .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&text)));
@@ -102,5 +102,5 @@ fn every_shader_is_valid() {
             kernels.insert(program.source.kernel);
         }
     }
-    assert_eq!(kernels.len(), 12, "all of `Kernel`");
+    assert_eq!(kernels.len(), 13, "all of `Kernel`");
 }

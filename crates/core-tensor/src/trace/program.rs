@@ -192,9 +192,11 @@ impl fmt::Display for Program {
                 self.preludes.iter().map(|it| it.plan.to_string()).collect(),
             )?;
         }
-        section(
-            format_args!("on every call, in an arena of {} bytes", self.plan.arena_bytes()),
-            self.plan.to_string(),
-        )
+        match self.plan.arena_bytes() {
+            0 => section(format_args!("on every call"), self.plan.to_string()),
+            bytes => {
+                section(format_args!("on every call, in an arena of {bytes} bytes"), self.plan.to_string())
+            }
+        }
     }
 }

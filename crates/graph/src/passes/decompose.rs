@@ -1,9 +1,10 @@
-use crate::{Binary, Compare, Graph, NodeId, Op, Reduction, Result, Scalar, Shape, Unary};
+use crate::{Binary, Compare, Graph, Node, NodeId, Op, Reduction, Result, Scalar, Shape, Unary};
 
-/// Writes softmax, argmax and argmin as the primitives that define them, for a backend with no kernel for them.
-pub fn decompose(graph: &Graph) -> Result<Graph> {
+/// Writes softmax, argmax and argmin as the primitives that define them, except where the backend `has_kernel`.
+pub fn decompose(graph: &Graph, has_kernel: impl Fn(&Node) -> bool) -> Result<Graph> {
     graph.rewrite(|graph, _, node| match node.op {
-        Op::Softmax { log } if node.spec.bytes() > 0 => softmax(graph, node.inputs[0], log),
+        _ if node.spec.bytes() == 0 || has_kernel(&node) => graph.keep(node),
+        Op::Softmax { log } => softmax(graph, node.inputs[0], log),
         Op::TopK { axis, k: 1, largest } => first_extreme(graph, node.inputs[0], axis, largest),
         _ => graph.keep(node),
     })

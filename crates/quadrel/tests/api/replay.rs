@@ -120,15 +120,17 @@ fn structural_edits_make_plans_stale() -> Result<()> {
 }
 
 #[test]
-fn packed_weights_follow_updates_in_place_and_by_assignment() -> Result<()> {
+fn what_is_derived_from_weights_follows_updates_in_place_and_by_assignment() -> Result<()> {
     let device = device();
     let (x, y) = (normal([4, 70], 1, &device), normal([4, 90], 2, &device));
-    let mut model = Sequential::on(&device).input([70]).add(Dense::new(90));
+    let mut model = Sequential::on(&device).input([70]).add(Dense::new(90)).add(BatchNormalization::new());
     model.compile(Sgd::new(0.1), MeanSquaredError::new())?;
     for step in 0..6 {
         assert_eq!(bits(&model.predict(&x)?), bits(&model.apply(&x)?));
         if step == 4 {
-            model.set_weights(&[normal([70, 90], 3, &device), normal([90], 4, &device)])?;
+            model
+                .get_layer("dense")?
+                .set_weights(&[normal([70, 90], 3, &device), normal([90], 4, &device)])?;
         } else {
             model.train_on_batch(&x, &y)?;
         }

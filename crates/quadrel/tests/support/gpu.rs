@@ -15,7 +15,7 @@ pub static ADAPTER: LazyLock<Option<wgpu::Adapter>> = LazyLock::new(|| {
         None if super::on_gpu() => panic!("QUADREL_TEST_GPU is set, but there is no adapter"),
         None => "GPU tests are SKIPPED: there is no adapter".into(),
     };
-    writeln!(io::stderr(), "{message}").unwrap();
+    io::stderr().write_all((message + "\n").as_bytes()).unwrap();
     adapter
 });
 

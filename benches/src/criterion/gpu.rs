@@ -1,0 +1,54 @@
+//! The wgpu backend as it ships, beside each alternative that its design was chosen over.
+
+use criterion::Criterion;
+use quadrel::gpu::{Backing, Options, Packing};
+use quadrel::prelude::*;
+use quadrel_benches::{MLP, TABULAR};
+
+use crate::{bench, bytes, flops};
+
+pub fn run(criterion: &mut Criterion) -> Result<()> {
+    let variants = [
+        ("default", Options::default()),
+        ("unpacked", Options { packing: Packing::Never, ..Options::default() }),
+        ("buffers", Options { backing: Backing::Buffer, ..Options::default() }),
+        ("not lazy", Options { packing: Packing::AroundEveryProgram, ..Options::default() }),
+    ];
+    let devices = variants.into_iter().map(|(name, options)| Ok((name, Device::new(Wgpu::open(options)?))));
+    let devices = devices.collect::<Result<Vec<_>>>()?;
+    eprintln!("Measuring {}", devices[0].1);
+
+    type Ops = fn(&Tensor) -> Tensor;
+    let eager: [(&str, usize, _, Ops); 4] = [
+        ("add, 4x4", 4, None, |x| x + x),
+        ("8 elementwise ops, 1024x1024", 1024, bytes(8 << 22), |x| {
+            (0..4).fold(x.clone(), |y, _| (y * 0.5).relu())
+        }),
+        ("4 matmuls, 256x256", 256, flops(8 << 24), |x| (0..4).fold(x.clone(), |y, _| y.matmul(x))),
+        ("matmul, 1024x1024", 1024, flops(2 << 30), |x| x.matmul(x)),
+    ];
+    for (name, side, work, ops) in eager {
+        for (variant, device) in &devices {
+            let x = Rng::new(0, device)?.normal([side, side]) / side as f32;
+            let marker = Tensor::zeros([8], device);
+            bench(criterion, name, variant, work.clone(), |bencher| {
+                // The queue runs in order, so reading anything waits for all before it.
+                bencher.iter(|| (ops(&x), marker.to_vec::<f32>().expect("the device works")));
+            });
+        }
+    }
+
+    for (workload, train, rows) in
+        [(TABULAR, true, 32), (TABULAR, false, 1), (MLP, true, 128), (MLP, false, 256)]
+    {
+        for (variant, device) in &devices {
+            let (mut model, batch) = (workload.build(device)?, workload.batch(rows)?);
+            let name = format!("{}, {} {rows}", workload.name, if train { "train" } else { "predict" });
+            (0..3).try_for_each(|_| batch.step(&mut model, train).map(drop))?;
+            bench(criterion, &name, variant, flops(workload.flops(rows, train)), |bencher| {
+                bencher.iter(|| batch.step(&mut model, train).expect("the batch is valid"));
+            });
+        }
+    }
+    Ok(())
+}
