@@ -48,6 +48,8 @@ pub(crate) struct Gpu {
     pub turn: Mutex<Turn>,
     /// Something that happened outside any call, and after which nothing can be trusted.
     fault: Arc<OnceLock<Error>>,
+    /// The queue, for empty submissions, which only a lost device refuses.
+    probe: wgpu::Queue,
 }
 
 pub(crate) struct Turn {
@@ -66,6 +68,7 @@ impl Gpu {
         Ok(Self {
             target: Target::new(options, &device.limits(), !Wgpu::is_hardware(&device.adapter_info()))?,
             device,
+            probe: queue.clone(),
             pool: Arc::default(),
             turn: Mutex::new(Turn { queue, pipelines, parameter_buffers, counters, staged_bytes, in_flight }),
             fault: Arc::default(),
@@ -99,6 +102,10 @@ impl Gpu {
         let raised = [memory, validation, internal].map(|scope| pollster::block_on(scope.pop()));
         match (raised.into_iter().flatten().next(), result) {
             (_, Err(error @ (Error::OutOfMemory { .. } | Error::OverBudget { .. }))) => Err(error),
+            // A lost device says nothing, but hands out invalid resources, whose use is what raises the error.
+            (Some(wgpu::Error::Validation { .. }), _) if self.probe.submit(None).is_none() => {
+                Err(Error::DeviceLost)
+            }
             (Some(error), _) => Err(translated(error, bytes)),
             (None, result) => result,
         }
