@@ -92,7 +92,7 @@ fn table(rows: &[Row]) -> Table {
     for row in rows {
         let Benchmark { group_id, function_id, throughput } = &row.benchmark;
         let rate = throughput.map(|work| match work {
-            Work::Flops(flops) => format!("{:.0} GFLOP/s", flops / row.nanoseconds),
+            Work::Flops(flops) => format!("{:.1} GFLOP/s", flops / row.nanoseconds),
             Work::Bytes(bytes) => format!("{:.1} GB/s", bytes / row.nanoseconds),
         });
         let share = row.gigaflops().zip(peak).map(|(own, peak)| format!("{:.0}%", 100.0 * own / peak));

@@ -21,7 +21,8 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
         [256, 512, 1024, 2048].into_iter().flat_map(|side| [0, 1, 2, 3].map(|layout| ([side; 3], layout)));
     let others = [[1, 2048, 2048], [7, 1000, 300], [301, 211, 97], [4096, 64, 64], [1000, 1000, 10]]
         .map(|dims| (dims, 0));
-    for ([m, k, n], layout) in squares.chain(others) {
+    let narrow = [[4096, 64, 1], [1000, 1000, 3]].into_iter().flat_map(|dims| [(dims, 0), (dims, 2)]);
+    for ([m, k, n], layout) in squares.chain(others).chain(narrow) {
         let (left, right) = (layout & 2 != 0, layout & 1 != 0);
         let a = rng.normal(if left { [k, m] } else { [m, k] });
         let b = rng.normal(if right { [n, k] } else { [k, n] });

@@ -5,7 +5,9 @@
 
 mod blocking;
 mod epilogue;
+mod narrow;
 mod product;
+mod routines;
 mod tile;
 mod weights;
 
@@ -14,7 +16,9 @@ use quadrel_graph::{MatMul, NodeId, Shape, Strided};
 
 use self::blocking::Blocking;
 use self::epilogue::Epilogue;
-use self::product::{MAX_WANTED, Product, Routines, STRIP_ROWS};
+use self::narrow::Narrow;
+use self::product::{MAX_WANTED, Product, STRIP_ROWS};
+use self::routines::Routines;
 pub use self::weights::pack_weights;
 use crate::chain::{self, Chain};
 use crate::lower::Lowering;
@@ -68,7 +72,11 @@ pub fn lower(lowering: &mut Lowering<'_>, id: NodeId, layout: MatMul, kernel: &K
         panel_at,
         routines: with_isa!(level, S => Routines::new::<S>()),
     };
-    lowering.emit(step, cycles, scratch_bytes);
+    if step.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
+        lowering.emit(Narrow(step), cycles, Narrow::SCRATCH_BYTES);
+    } else {
+        lowering.emit(step, cycles, scratch_bytes);
+    }
     if !unfused.is_empty() {
         chain::lower(lowering, unfused, &kernel.stored);
     }

@@ -6,43 +6,16 @@ use std::ptr;
 use quadrel_graph::{Rhs, Strided};
 
 use super::blocking::Blocking;
-use super::tile::{self, ROW_GRAIN, Strip};
+use super::routines::{Panel, Routines};
+use super::tile::{ROW_GRAIN, Strip};
 use crate::chain::{Chain, Stream};
 use crate::plan::{Frame, Place, Step, pieces};
-use crate::simd::Isa;
-use crate::simd::transpose::{Transposition, transpose};
 
 /// The rows that are multiplied before an epilogue takes them, while they are still in L1.
 pub const STRIP_ROWS: usize = 2 * ROW_GRAIN;
 
 /// The most tensors that are prefetched: more would overflow the queue of outstanding misses.
 pub const MAX_WANTED: usize = 4;
-
-pub struct Routines {
-    lanes: usize,
-    width: usize,
-    multiply: unsafe fn(&Strip<'_>),
-    pack: unsafe fn(*const f32, usize, [usize; 2], *mut f32),
-    transpose: unsafe fn(&Transposition),
-}
-
-impl Routines {
-    pub fn new<S: Isa>() -> Self {
-        Self {
-            lanes: S::LANES,
-            width: S::WIDTH,
-            multiply: tile::multiply::<S>,
-            pack: tile::pack::<S>,
-            transpose: transpose::<S>,
-        }
-    }
-
-    /// The width of a packed panel of this many columns.
-    #[inline(always)]
-    fn padded(&self, columns: usize) -> usize {
-        ((columns + self.lanes - 1) & !(self.lanes - 1)).min(self.width)
-    }
-}
 
 pub struct Product {
     pub a: Place,
@@ -89,11 +62,11 @@ impl Step for Product {
 }
 
 /// One range of depth, for some rows of one panel of one matrix.
-struct Block {
-    matrix: usize,
-    rows: Range<usize>,
-    depth: Range<usize>,
-    columns: Range<usize>,
+pub struct Block {
+    pub matrix: usize,
+    pub rows: Range<usize>,
+    pub depth: Range<usize>,
+    pub columns: Range<usize>,
 }
 
 impl Product {
@@ -144,7 +117,7 @@ impl Product {
     }
 
     #[inline(always)]
-    fn lhs(&self, frame: Frame<'_>, block: &Block, row: usize) -> *const f32 {
+    pub fn lhs(&self, frame: Frame<'_>, block: &Block, row: usize) -> *const f32 {
         let [row_stride, depth_stride] = self.a_strides;
         let within = row * row_stride + block.depth.start * depth_stride;
         frame.at::<f32>(self.a).wrapping_add(self.starts[0].position(block.matrix) + within)
@@ -152,7 +125,7 @@ impl Product {
 
     /// Where a block's part of the right factor starts, and the stride of its rows in memory.
     #[inline(always)]
-    fn rhs(&self, frame: Frame<'_>, Block { matrix, depth, columns, .. }: &Block) -> (*const f32, usize) {
+    pub fn rhs(&self, frame: Frame<'_>, Block { matrix, depth, columns, .. }: &Block) -> (*const f32, usize) {
         let [_, k, n] = self.dims;
         let (within, stride) = match self.rhs {
             Rhs::Plain => (depth.start * n + columns.start, n),
@@ -169,31 +142,19 @@ impl Product {
     /// # Safety
     /// As for [`multiply`](Self::multiply).
     #[inline(always)]
-    unsafe fn panel(&self, frame: Frame<'_>, block: &Block) -> (*const f32, usize) {
-        let ((from, stride), [depth, columns]) =
-            (self.rhs(frame, block), [block.depth.len(), block.columns.len()]);
-        let (to, to_stride) = (frame.scratch(self.panel_at), self.routines.padded(columns));
+    unsafe fn panel(&self, frame: Frame<'_>, block: &Block) -> Panel {
+        let ((from, stride), to) = (self.rhs(frame, block), frame.scratch(self.panel_at));
+        let size @ [_, columns] = [block.depth.len(), block.columns.len()];
         // SAFETY: the caller's promise.
         unsafe {
             match self.rhs {
-                Rhs::Panels(_) => return (from, stride),
-                Rhs::Plain if self.blocking.rhs_in_place && to_stride == columns => return (from, stride),
-                Rhs::Plain => (self.routines.pack)(from, stride, [depth, columns], to),
-                Rhs::Transposed => {
-                    let from_stride = stride as isize;
-                    let job = Transposition {
-                        from,
-                        from_stride,
-                        rows: columns,
-                        columns: depth,
-                        to,
-                        to_stride,
-                        padded: true,
-                    };
-                    (self.routines.transpose)(&job);
+                Rhs::Panels(_) => (from, stride),
+                Rhs::Plain if self.blocking.rhs_in_place && self.routines.padded(columns) == columns => {
+                    (from, stride)
                 }
+                Rhs::Plain => self.routines.packed(from, stride, size, to),
+                Rhs::Transposed => self.routines.transposed(from, stride, size, to),
             }
         }
-        (to, to_stride)
     }
 }

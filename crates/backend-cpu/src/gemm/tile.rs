@@ -1,7 +1,7 @@
 //! The register tile: the one loop in which the multiplications happen.
 
-use std::array;
 use std::hint::black_box;
+use std::{array, ptr};
 
 use fearless_simd::prelude::*;
 
@@ -35,6 +35,30 @@ pub struct Strip<'a> {
     pub wanted_stride: usize,
 }
 
+impl Strip<'_> {
+    /// One of no depth, which leaves `c` as it is.
+    pub fn of([rows, columns]: [usize; 2], c: *mut f32, c_stride: usize) -> Self {
+        let (a, b, bias) = (ptr::null(), ptr::null(), ptr::null());
+        let (depth, a_strides, b_stride, relu, wanted, wanted_stride) = Default::default();
+        Self {
+            rows,
+            columns,
+            depth,
+            a,
+            a_strides,
+            b,
+            b_stride,
+            c,
+            c_stride,
+            resume: true,
+            bias,
+            relu,
+            wanted,
+            wanted_stride,
+        }
+    }
+}
+
 /// # Safety
 /// The processor has `S`, and the strip's matrices are in bounds.
 pub unsafe fn multiply<S: Isa>(strip: &Strip<'_>) {
@@ -62,7 +86,8 @@ unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(strip: &Strip<'
                     row += match strip.rows - row {
                         rest if rest >= ROWS => tile::<S, ROWS, VECTORS>(simd, strip, row),
                         4.. => tile::<S, 4, VECTORS>(simd, strip, row),
-                        2.. => tile::<S, 2, VECTORS>(simd, strip, row),
+                        3 => tile::<S, 3, VECTORS>(simd, strip, row),
+                        2 => tile::<S, 2, VECTORS>(simd, strip, row),
                         _ => tile::<S, 1, VECTORS>(simd, strip, row),
                     };
                 }

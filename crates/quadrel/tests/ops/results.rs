@@ -194,6 +194,18 @@ fn large_products() {
     }
 }
 
+/// The CPU computes these transposed.
+#[test]
+fn narrow_products() {
+    let cases =
+        [([83, 150, 1], vec![]), ([64, 17, 3], vec![2]), ([1500, 140, 2], vec![]), ([37, 40, 8], vec![])];
+    for (seed, (dims, batch)) in cases.into_iter().enumerate() {
+        for transposed in [[false, false], [false, true], [true, false], [true, true]] {
+            check_product(dims, [batch.clone(), batch.clone()], transposed, seed as u32);
+        }
+    }
+}
+
 #[test]
 fn vectors_multiply_as_in_numpy() {
     let inputs = [Host::floats(&[5], 1), Host::floats(&[2, 5, 5], 2)];

@@ -1,0 +1,66 @@
+//! The inner routines of one SIMD level, chosen once so that the steps need not be generic.
+
+use super::tile::{self, Strip};
+use crate::simd::Isa;
+use crate::simd::transpose::{Transposition, transpose};
+
+/// A panel as the tile reads it: its start and the stride of its rows.
+pub type Panel = (*const f32, usize);
+
+pub struct Routines {
+    lanes: usize,
+    pub width: usize,
+    pub multiply: unsafe fn(&Strip<'_>),
+    pack: unsafe fn(*const f32, usize, [usize; 2], *mut f32),
+    pub transpose: unsafe fn(&Transposition),
+}
+
+impl Routines {
+    pub fn new<S: Isa>() -> Self {
+        Self {
+            lanes: S::LANES,
+            width: S::WIDTH,
+            multiply: tile::multiply::<S>,
+            pack: tile::pack::<S>,
+            transpose: transpose::<S>,
+        }
+    }
+
+    /// The width of a packed panel of this many columns.
+    #[inline(always)]
+    pub fn padded(&self, columns: usize) -> usize {
+        ((columns + self.lanes - 1) & !(self.lanes - 1)).min(self.width)
+    }
+
+    /// Makes a panel at `to` of a matrix of `[depth, columns]`.
+    ///
+    /// # Safety
+    /// Both are in bounds.
+    #[inline(always)]
+    pub unsafe fn packed(&self, from: *const f32, stride: usize, size: [usize; 2], to: *mut f32) -> Panel {
+        // SAFETY: the caller's promise.
+        unsafe { (self.pack)(from, stride, size, to) };
+        (to, self.padded(size[1]))
+    }
+
+    /// The same, of a matrix that is stored transposed.
+    ///
+    /// # Safety
+    /// Both are in bounds.
+    #[inline(always)]
+    pub unsafe fn transposed(
+        &self,
+        from: *const f32,
+        stride: usize,
+        size: [usize; 2],
+        to: *mut f32,
+    ) -> Panel {
+        let ([columns, rows], from_stride) = (size, stride as isize);
+        let to_stride = self.padded(rows);
+        // SAFETY: the caller's promise.
+        unsafe {
+            (self.transpose)(&Transposition { from, from_stride, rows, columns, to, to_stride, padded: true })
+        };
+        (to, to_stride)
+    }
+}
