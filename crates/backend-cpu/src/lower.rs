@@ -15,6 +15,9 @@ use crate::{Cpu, SimdLevel, chain, gemm, kernels};
 const WORTH_SHARING: usize = 32_000;
 /// Several tasks for each thread let the others cover for one that is held up.
 const TASKS_PER_THREAD: usize = 4;
+/// Unused bytes after each thread's scratch. Prefetchers run this far past a strided write, and would take the next
+/// thread's lines from it.
+const SCRATCH_GAP: usize = 128 << 10;
 
 pub fn lower(graph: &Graph, cpu: &Cpu) -> CpuPlan {
     let views = Views::new(graph);
@@ -188,6 +191,7 @@ impl<'a> Lowering<'a> {
     fn finish(self, listing: String) -> CpuPlan {
         let Self { graph, cpu, steps, scratch_bytes, .. } = self;
         let threads = if steps.iter().any(|step| step.parallel) { cpu.pool.threads() } else { 1 };
+        let scratch_bytes = scratch_bytes + if threads > 1 && scratch_bytes > 0 { SCRATCH_GAP } else { 0 };
         let all_scratch = scratch_bytes.saturating_mul(threads);
         let (offsets, temporary_bytes) = arena::pack(&self.temporaries);
         let mut updated = vec![false; graph.nodes().len()];
