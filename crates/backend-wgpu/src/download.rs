@@ -3,12 +3,11 @@ use std::ops::Range;
 use std::thread;
 
 use futures_channel::oneshot;
-use quadrel_graph::{Error, Result};
+use quadrel_graph::{Error, Result, pieces};
 use wgpu::{BufferAsyncError, BufferUsages, SubmissionIndex};
 
 use crate::gpu::{Gpu, wait};
 use crate::layout::Form;
-use crate::plan::pieces;
 use crate::pool::{Image, Resource};
 use crate::resident::Resident;
 

@@ -1,6 +1,5 @@
 //! Runs a lowered graph as one submission.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -98,9 +97,4 @@ impl fmt::Display for GpuPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.recipe.steps.iter().try_for_each(|step| writeln!(f, "{} ({})", step.description, step.program))
     }
-}
-
-/// `range` in pieces of at most `len`.
-pub fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }

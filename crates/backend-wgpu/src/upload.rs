@@ -1,10 +1,9 @@
-use quadrel_graph::{DType, Result, Spec};
+use quadrel_graph::{DType, Result, Spec, pieces};
 
 use crate::Packing;
 use crate::bounds::Bounds;
 use crate::gpu::{Gpu, Turn, wait};
 use crate::layout::{Form, Layout, as_words, columns_of};
-use crate::plan::pieces;
 use crate::pool::{Image, Resource};
 use crate::resident::Resident;
 

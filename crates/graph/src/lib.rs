@@ -10,6 +10,7 @@ mod graph;
 mod infer;
 mod op;
 pub mod passes;
+mod pieces;
 mod shape;
 mod strided;
 
@@ -18,5 +19,6 @@ pub use dtype::{DType, Scalar};
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Update};
 pub use op::{Binary, Compare, Indexing, MatMul, Op, Reduction, Rhs, Source, Span, Unary};
+pub use pieces::pieces;
 pub use shape::{Dims, Shape, Spec};
 pub use strided::{Stride, Strided};

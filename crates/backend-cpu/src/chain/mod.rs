@@ -12,7 +12,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use quadrel_graph::passes::Operand;
-use quadrel_graph::{NodeId, Op, Unary};
+use quadrel_graph::{NodeId, Op, Unary, pieces};
 
 pub use self::compile::{Compiler, Mode, is_row};
 pub use self::interpret::Stream;
@@ -20,7 +20,7 @@ use self::interpret::{Extent, Instruction, Interpreter};
 use self::stage::Staged;
 use crate::kernels;
 use crate::lower::Lowering;
-use crate::plan::{Frame, Place, Split, Step, pieces};
+use crate::plan::{Frame, Place, Split, Step};
 use crate::simd::MAX_WIDTH;
 
 /// The most operands, results and temporaries of one chain.

@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use quadrel_graph::Rhs;
+use quadrel_graph::{Rhs, pieces};
 
 use super::product::{Block, Product};
 use super::tile::Strip;
 use crate::SimdLevel;
-use crate::plan::{Frame, Step, pieces};
+use crate::plan::{Frame, Step};
 use crate::simd::transpose::Transposition;
 use crate::simd::{MAX_LANES, MAX_WIDTH};
 

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::ptr;
 
-use quadrel_graph::{Rhs, Strided};
+use quadrel_graph::{Rhs, Strided, pieces};
 
 use super::blocking::Blocking;
 use super::routines::{Panel, Routines};
 use super::tile::{ROW_GRAIN, Strip};
 use crate::chain::{Chain, Stream};
-use crate::plan::{Frame, Place, Step, pieces};
+use crate::plan::{Frame, Place, Step};
 
 /// The rows that are multiplied before an epilogue takes them, while they are still in L1.
 pub const STRIP_ROWS: usize = 2 * ROW_GRAIN;

@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::{array, ptr};
 
 use fearless_simd::prelude::*;
+use quadrel_graph::pieces;
 
-use crate::plan::pieces;
 use crate::simd::{Isa, math, prefetch};
 
 /// Every tile height divides this.

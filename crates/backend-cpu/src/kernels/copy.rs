@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 
 use quadrel_graph::passes::Operand;
-use quadrel_graph::{DType, NodeId, Op, Span, Stride, Strided};
+use quadrel_graph::{DType, NodeId, Op, Span, Stride, Strided, pieces};
 
 use super::Runs;
 use crate::chain;
 use crate::lower::Lowering;
-use crate::plan::{Frame, Place, Split, Step, pieces};
+use crate::plan::{Frame, Place, Split, Step};
 use crate::simd::transpose::{Transposition, transpose};
 use crate::simd::{MAX_LANES, MAX_WIDTH, with_isa};
 

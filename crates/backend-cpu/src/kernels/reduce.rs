@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use quadrel_graph::{DType, NodeId, Reduction};
+use quadrel_graph::{DType, NodeId, Reduction, pieces};
 
 use crate::chain::{BLOCK, Chain, Compiler, Mode};
 use crate::lower::Lowering;
-use crate::plan::{Frame, Place, Split, Step, pieces};
+use crate::plan::{Frame, Place, Split, Step};
 use crate::simd::{Isa, MAX_LANES, MAX_VECTORS, math, with_isa};
 
 /// The length of a segment when the axis is not the innermost. When it is, a segment is a [`BLOCK`].

@@ -1,8 +1,8 @@
 use fearless_simd::prelude::*;
-use quadrel_graph::NodeId;
+use quadrel_graph::{NodeId, pieces};
 
 use crate::lower::Lowering;
-use crate::plan::{Frame, Place, Split, Step, pieces};
+use crate::plan::{Frame, Place, Split, Step};
 use crate::simd::transpose::{load_square, store_square, transposed};
 use crate::simd::{Isa, MAX_LANES, math, with_isa};
 

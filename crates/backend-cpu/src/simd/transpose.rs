@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
+use quadrel_graph::pieces;
 
 use super::{Isa, MAX_LANES};
-use crate::plan::pieces;
 
 /// A square of elements in the first [`Isa::LANES`] vectors.
 pub type Square<S> = [<S as Simd>::f32s; MAX_LANES];

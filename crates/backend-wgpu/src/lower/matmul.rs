@@ -1,9 +1,8 @@
 use quadrel_graph::passes;
-use quadrel_graph::{MatMul, NodeId, Rhs, Strided};
+use quadrel_graph::{MatMul, NodeId, Rhs, Strided, pieces};
 
 use super::Lowering;
 use super::chain::Chain;
-use crate::plan::pieces;
 use crate::program::{Kernel, Program, ValueId};
 
 /// The depth of one dispatch, which keeps its loop well within what software drivers allow.

@@ -1,10 +1,9 @@
 //! What is built on sorting: top-k, and scatter.
 
-use quadrel_graph::{Binary, DType, Indexing, NodeId};
+use quadrel_graph::{Binary, DType, Indexing, NodeId, pieces};
 
 use super::Lowering;
 use crate::layout::Layout;
-use crate::plan::pieces;
 use crate::program::{Kernel, Program, ValueId};
 
 /// The updates to one entry that one dispatch takes, which bounds its loop.
