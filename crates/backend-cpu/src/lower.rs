@@ -100,6 +100,7 @@ impl<'a> Lowering<'a> {
             Op::Paste(ref spans) => kernels::paste(self, id, spans),
             Op::Gather(indexing) => kernels::gather(self, id, indexing),
             Op::Scatter { indexing, add } => kernels::scatter(self, id, indexing, add),
+            Op::Conv(_) | Op::MaxPool { .. } | Op::Unpool(_) | Op::Attention(_) | Op::Recurrent(_) => todo!(),
             Op::Input(_) | Op::Fill(..) | Op::Iota(_) => unreachable!("leaves are never computed"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
                 unreachable!("chained")

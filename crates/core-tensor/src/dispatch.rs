@@ -31,6 +31,12 @@ pub(crate) fn apply(device: &Device, op: Op, inputs: &[&Tensor]) -> Tensor {
     }
 }
 
+/// Whether a composite runs as one kernel. Its gradient then does too, and has none of its own for an outer tape to take.
+pub(crate) fn has_kernel(op: &Op, inputs: &[&Tensor]) -> bool {
+    let specs: Vec<_> = inputs.iter().map(|input| &input.spec).collect();
+    !autodiff::is_nested() && inputs[0].device.backend().has_kernel(op, &specs)
+}
+
 /// Runs tensor code, and returns as an error what would have been a panic for a wrong shape or type. This is
 /// the fallible form of every operation: `checked(|| Ok(a.matmul(&b)))`.
 ///

@@ -20,14 +20,16 @@ mod transfer;
 mod variable;
 mod workspace;
 
-pub use quadrel_graph::{Backend, DType, Error, Result, Shape, Spec};
+pub use quadrel_graph::{Backend, CellKind, DType, Error, Result, Shape, Spec, Squash};
 
 pub use crate::autodiff::{Differentiable, Tape, grad, value_and_grad};
 pub use crate::device::{Device, Memory};
 pub use crate::dispatch::{checked, first_misuse};
 pub use crate::element::{Data, Element};
 pub use crate::leak_check::LeakCheck;
-pub use crate::ops::{Axes, Operand, Position, Slice, Slices};
+pub use crate::ops::{
+    Attend, Axes, Operand, Padding, Position, Recurrence, Slice, Slices, Standardized, Window, cell_step,
+};
 pub use crate::random::Rng;
 pub use crate::tensor::{Outputs, Released, Tensor};
 pub use crate::trace::{Replayer, Revision, Traced, infer_specs, traced, untraced};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 use std::{fmt, future};
 
-use crate::{Error, Graph, Result, Spec};
+use crate::{Error, Graph, Op, Result, Spec};
 
 /// A buffer's row-major elements, once they have arrived.
 pub type Readback = Pin<Box<dyn Future<Output = Result<Vec<u8>>> + Send>>;
@@ -35,6 +35,12 @@ pub trait Backend: fmt::Display + Any + Send + Sync {
 
     /// Frees them.
     fn trim(&self) {}
+
+    /// Whether it runs this [`Op::Attention`] or [`Op::Recurrent`], and its gradients, on inputs of these specs. If
+    /// not, it gets the formula that defines the operation.
+    fn has_kernel(&self, _op: &Op, _inputs: &[&Spec]) -> bool {
+        false
+    }
 
     /// Adds the layout changes that pay off when a graph runs many times. It is called before the prelude is
     /// split off, so those that depend only on weights run once.

@@ -18,7 +18,10 @@ pub use backend::{Backend, Buffer, Plan, Readback};
 pub use dtype::{DType, Scalar};
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Update};
-pub use op::{Binary, Compare, Indexing, MatMul, Op, Reduction, Rhs, Source, Span, Unary};
+pub use op::{
+    Attention, AttentionPart, Binary, CellKind, Compare, Conv, Indexing, MatMul, Op, Recurrent,
+    RecurrentPart, Reduction, Rhs, Role, Source, Span, Squash, Sweep, Sweeps, Unary,
+};
 pub use pieces::pieces;
 pub use shape::{Dims, Shape, Spec};
 pub use strided::{Stride, Strided};

@@ -98,6 +98,7 @@ impl<'a> Lowering<'a> {
             Op::Gather(indexing) => self.gather(id, indexing),
             Op::Scatter { indexing, add } => self.scatter(id, indexing, add),
             Op::Softmax { log } => self.softmax(id, log),
+            Op::Conv(_) | Op::MaxPool { .. } | Op::Unpool(_) | Op::Attention(_) | Op::Recurrent(_) => todo!(),
             Op::Input(_) | Op::Fill(..) | Op::Iota(_) => unreachable!("leaves are never computed"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
                 unreachable!("chained")

@@ -4,6 +4,7 @@
 //! they can be traced and fused, and an outer tape records them for higher orders.
 
 mod backward;
+mod fused;
 mod rules;
 
 use std::cell::{Cell, RefCell};
@@ -13,6 +14,7 @@ use std::rc::Rc;
 use quadrel_graph::{Op, Result, Spec, Unary};
 use smallvec::SmallVec;
 
+pub(crate) use self::rules::sum_to;
 use crate::{Device, Tensor, Variable, VariableId, checked};
 
 thread_local! {
@@ -40,6 +42,10 @@ type CustomRule = Box<dyn Fn(&Tensor) -> Vec<Tensor>>;
 #[inline]
 pub(crate) fn is_active() -> bool {
     OPEN_TAPES.get() > 0
+}
+
+pub(crate) fn is_nested() -> bool {
+    OPEN_TAPES.get() > 1
 }
 
 #[inline]

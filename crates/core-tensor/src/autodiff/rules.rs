@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use quadrel_graph::{Binary, DType, Dims, Indexing, MatMul, Op, Reduction, Rhs, Shape, Unary};
 
+use super::fused;
 use crate::Tensor;
 use crate::dispatch::apply;
 
@@ -51,6 +52,12 @@ pub fn gradient(op: &Op, inputs: &[Tensor], index: usize, y: &Tensor, dy: &Tenso
         Op::Softmax { log: false } => (dy - (dy * y).sum_keep_dims(-1)) * y,
         Op::Softmax { log: true } => dy - y.exp() * dy.sum_keep_dims(-1),
         Op::MatMul(layout) => sum_to(matmul(*layout, &inputs[0], &inputs[1], index == 0, dy), x.shape()),
+
+        Op::Conv(conv) => fused::conv(conv, inputs, index, dy),
+        Op::MaxPool { sweeps, .. } => fused::max_pool(sweeps, x, dy),
+        Op::Unpool(_) => fused::unpool(&constant(0), dy),
+        &Op::Attention(attention) => fused::attention(attention, inputs, index, y, dy),
+        &Op::Recurrent(recurrent) => fused::recurrent(recurrent, inputs, index, y, dy),
     })
 }
 
@@ -142,7 +149,7 @@ fn survivors(y: &Tensor, indices: &Tensor, updates: &Tensor, indexing: Indexing)
 }
 
 /// Undoes broadcasting.
-fn sum_to(gradient: Tensor, shape: &Shape) -> Tensor {
+pub fn sum_to(gradient: Tensor, shape: &Shape) -> Tensor {
     if gradient.shape() == shape {
         return gradient;
     }

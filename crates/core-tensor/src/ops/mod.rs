@@ -1,15 +1,23 @@
 //! The operations on tensors. Those that are not an [`Op`](quadrel_graph::Op) are written in terms of others.
 
+mod attention;
 mod axes;
 mod create;
 mod elementwise;
 mod index;
 mod matmul;
 mod movement;
+mod normalize;
 mod operators;
+mod recurrent;
 mod reduce;
 mod slice;
+mod window;
 
+pub use self::attention::Attend;
 pub use self::axes::{Axes, Position};
 pub use self::elementwise::Operand;
+pub use self::normalize::Standardized;
+pub use self::recurrent::{Recurrence, cell_step};
 pub use self::slice::{Slice, Slices};
+pub use self::window::{Padding, Window};

@@ -4,6 +4,8 @@
 //! of equal depth form a chain. Every edge between kernels then leads to a smaller depth, so fusion cannot
 //! close a cycle, and cheap work sinks to where it is used instead of being stored.
 
+use rustc_hash::FxHashMap;
+
 use super::Views;
 use crate::{Graph, NodeId, Op};
 
@@ -12,17 +14,19 @@ use crate::{Graph, NodeId, Op};
 pub struct Kernel {
     /// Elementwise nodes with equally many elements, each after its inputs.
     pub chain: Vec<NodeId>,
-    /// Any other node. With a chain, it is a matrix product that feeds the chain, or a reduction that is the
-    /// only reader of the chain.
+    /// Any other node. With a chain, it is a matrix product or a convolution that feeds the chain, or a reduction
+    /// that is the only reader of the chain.
     pub anchor: Option<NodeId>,
+    /// The other nodes of the anchor's [family](Op::family) that have its inputs.
+    pub siblings: Vec<NodeId>,
     /// The nodes that are needed outside the kernel.
     pub stored: Vec<NodeId>,
 }
 
 impl Kernel {
-    /// The anchor and the chain.
+    /// The anchor, its siblings and the chain.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.anchor.into_iter().chain(self.chain.iter().copied())
+        self.anchor.into_iter().chain(self.siblings.iter().chain(&self.chain).copied())
     }
 
     /// One line: the spec of the last node, and every operation in order.
@@ -42,10 +46,15 @@ pub fn fuse(views: &Views, limit: usize) -> Vec<Kernel> {
     for &id in computed.iter().rev() {
         fuser.place(id, limit);
     }
+    let mut eldest = FxHashMap::default();
     for &id in &computed {
-        match views.graph[id].op {
-            Op::MatMul(_) => fuser.attach_epilogue(id),
-            Op::Reduce(..) => fuser.attach_producer(id),
+        let node = &views.graph[id];
+        match (&node.op, node.op.family()) {
+            (Op::MatMul(_) | Op::Conv(_), _) => fuser.attach_epilogue(id),
+            (Op::Reduce(..), _) => fuser.attach_producer(id),
+            (_, Some(family)) => {
+                fuser.attach_sibling(id, *eldest.entry((family, &node.inputs)).or_insert(id))
+            }
             _ => {}
         }
     }
@@ -137,6 +146,16 @@ impl<'a> Fuser<'a> {
             && members.iter().all(private)
         {
             self.merge(reduction, chain);
+        }
+    }
+
+    /// Nodes with the same inputs cannot depend on each other, so this closes no cycle.
+    fn attach_sibling(&mut self, id: NodeId, eldest: NodeId) {
+        let graph = &self.views.graph;
+        if self.kernels[eldest].nodes().all(|member| graph[member].op != graph[id].op) {
+            self.kernels[id].anchor = None;
+            self.kernels[eldest].siblings.push(id);
+            self.kernel_of[id] = eldest;
         }
     }
 

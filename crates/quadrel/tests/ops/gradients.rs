@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use quadrel::prelude::{Activation, DType, Slice, Tape, Tensor};
+use quadrel::{Attend, CellKind, Padding, Recurrence, Squash, Window};
 
 use crate::harness::{DEVICES, Host, ORACLE, thinned, upload};
 use crate::support::{Function, assert_within, seeded, values};
@@ -101,6 +102,33 @@ proptest! {
         check("maximum", &inputs, |x| x[0].maximum(&x[1]));
         check("minimum", &inputs, |x| x[0].minimum(&x[1]));
         check("select", &inputs, |x| x[0].greater(1.2).select(&x[0], x[1].square()));
+    }
+
+    #[test]
+    fn windows(stride in 1..3usize, same: bool, seed in 0..999u32) {
+        let window = Window::new().strides([stride]).padding(if same { Padding::Same } else { Padding::Valid });
+        let inputs = [Host::floats(&[1, 4, 3, 2], seed), Host::floats(&[2, 2, 2, 2], seed + 1)];
+        check("conv", &inputs, |x| x[0].conv(&x[1], &window));
+        check("conv_transpose", &inputs, |x| x[0].conv_transpose(&x[1], &window, None));
+        check("max_pool", &inputs[..1], |x| x[0].max_pool([2], &window));
+    }
+
+    #[test]
+    fn standardizing(along_features: bool, seed in 0..999u32) {
+        let inputs = [Host::floats(&[3, 4], seed), Host::floats(&[4], seed + 1), Host::floats(&[4], seed + 2)];
+        check("standardize", &inputs, |x| {
+            let result = x[0].standardize(usize::from(along_features), 0.1, Some(&x[1]), Some(&x[2]));
+            result.values + result.mean * result.variance
+        });
+    }
+
+    #[test]
+    fn attention_and_recurrent_steps(seed in 0..999u32) {
+        let heads = [0, 1, 2].map(|index| Host::floats(&[1, 3, 1, 2], seed + index));
+        check("attention", &heads, |x| x[0].attention(&x[1], &x[2], &Attend::new().causal(true)));
+        let lstm = Recurrence { cell: CellKind::Lstm, activation: Squash::Tanh, gate: Squash::Sigmoid };
+        let inputs = [Host::floats(&[2, 1, 4], seed), Host::floats(&[1, 4], seed + 1), Host::floats(&[2, 1, 1], seed + 2)];
+        check("lstm", &inputs, |x| lstm.run(&x[0], &x[1], None, &x[2], None).unwrap());
     }
 
     #[test]

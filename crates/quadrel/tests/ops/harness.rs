@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
-use quadrel::prelude::{Cpu, DType, Device, Result, Tensor};
+use quadrel::prelude::{Cpu, DType, Device, Result, Tape, Tensor};
 use quadrel::{Replayer, SimdLevel};
 
 use crate::support::oracle::Oracle;
@@ -113,6 +113,21 @@ pub fn check(what: &str, inputs: &[Host], absolute: f64, op: impl Fn(&[Tensor]) 
             assert!(replayer.explain().starts_with("replays"), "{what}");
         }
     }
+}
+
+/// [`check`] of `op` and of its gradients.
+pub fn check_with_gradients(what: &str, inputs: &[Host], absolute: f64, op: impl Fn(&[Tensor]) -> Tensor) {
+    check(what, inputs, absolute, &op);
+    check(&format!("the gradients of {what}"), inputs, absolute, |x| gradients_of(x, &op));
+}
+
+/// The gradients of all float inputs, end to end, for a loss that weighs neighbouring elements differently.
+pub fn gradients_of(x: &[Tensor], op: impl Fn(&[Tensor]) -> Tensor) -> Tensor {
+    let tape = Tape::start();
+    let y = op(x).flatten();
+    let weights = (Tensor::arange(y.count(), y.device()) * 7 % 11 - 5).cast(DType::F32) / 4.0;
+    let gradients = tape.gradients(&(y * weights).sum(..), x.iter().filter(|x| x.dtype() == DType::F32));
+    Tensor::concat(gradients.unwrap().iter().map(Tensor::flatten), 0).unwrap()
 }
 
 /// Lengths around the edges of vectors and tiles, and the degenerate ones.

@@ -5,5 +5,7 @@ mod gradients;
 mod harness;
 mod programs;
 mod results;
+mod sequences;
 #[path = "../support/mod.rs"]
 mod support;
+mod windows;

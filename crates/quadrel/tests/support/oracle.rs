@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use quadrel_graph::{
-    Backend, Binary, Buffer, Compare, DType, Error, Graph, Indexing, Op, Plan, Reduction, Result, Rhs, Span,
-    Spec, Unary,
+    Backend, Binary, Buffer, Compare, Conv, DType, Error, Graph, Indexing, Op, Plan, Reduction, Result, Rhs,
+    Role, Span, Spec, Sweeps, Unary,
 };
 
 pub struct Oracle;
@@ -137,8 +137,55 @@ fn evaluate(op: &Op, inputs: &[&Array], spec: &Spec) -> Result<Vec<f64>> {
             Ok(values)
         }
         Op::Reshape(_) => Ok(inputs[0].values.clone()),
+        Op::Conv(ref conv) => Ok(convolve(conv, inputs, spec)),
+        Op::Unpool(_) => {
+            let ([_, pixels, channels], mut values) =
+                (spec.shape.around(1..spec.shape.rank() - 1), vec![0.0; spec.shape.count()]);
+            for index in indices(&inputs[0].spec.shape) {
+                let pixel = index[0] * pixels + inputs[0].at(&index) as usize;
+                values[pixel * channels + index[index.len() - 1]] += inputs[1].at(&index);
+            }
+            Ok(values)
+        }
         _ => Ok(indices(&spec.shape).map(|index| element(op, inputs, &index)).collect()),
     }
+}
+
+/// Each tap of a window that lies on the input, with the pixel under it, both counted in row-major order.
+fn taps(sweeps: &Sweeps, place: &[usize]) -> Vec<[usize; 2]> {
+    sweeps.0.iter().zip(place).fold(vec![[0, 0]], |outer, (sweep, &place)| {
+        let under = |tap: usize| (place * sweep.stride + tap * sweep.dilation).wrapping_sub(sweep.before);
+        let extended = |[taps, pixels]: [usize; 2]| {
+            let inside = (0..sweep.size).filter(move |&tap| under(tap) < sweep.input);
+            inside.map(move |tap| [taps * sweep.size + tap, pixels * sweep.input + under(tap)])
+        };
+        outer.into_iter().flat_map(extended).collect()
+    })
+}
+
+/// Visits every product of an input, a weight and an output, and adds two of its factors to the third.
+fn convolve(Conv { sweeps, groups, gives }: &Conv, inputs: &[&Array], spec: &Spec) -> Vec<f64> {
+    let [first, second] = gives.others().map(|role| role as usize);
+    let mut shapes = [&spec.shape; 3];
+    (shapes[first], shapes[second]) = (&inputs[0].spec.shape, &inputs[1].spec.shape);
+    let [[_, pixels, channels], [_, places, filters]] =
+        [Role::Input, Role::Output].map(|role| shapes[role as usize].around(1..spec.shape.rank() - 1));
+    let (depth, mut values) = (channels / groups, vec![0.0; spec.shape.count()]);
+    for (output, index) in indices(&shapes[2][..spec.shape.rank() - 1]).enumerate() {
+        for [tap, pixel] in taps(sweeps, &index[1..]) {
+            for (filter, channel) in (0..filters).flat_map(|filter| (0..depth).map(move |it| (filter, it))) {
+                let at = [
+                    (output / places * pixels + pixel) * channels
+                        + filter / (filters / groups) * depth
+                        + channel,
+                    (tap * depth + channel) * filters + filter,
+                    output * filters + filter,
+                ];
+                values[at[*gives as usize]] += inputs[0].values[at[first]] * inputs[1].values[at[second]];
+            }
+        }
+    }
+    values
 }
 
 fn through(spans: &[Span], index: &[usize]) -> Vec<usize> {
@@ -166,6 +213,18 @@ fn element(op: &Op, inputs: &[&Array], index: &[usize]) -> f64 {
     let integers = inputs.first().is_some_and(|input| input.spec.dtype != DType::F32);
     match *op {
         Op::Input(_) | Op::Reshape(_) | Op::Paste(_) | Op::Gather(_) | Op::Scatter { .. } => unreachable!(),
+        Op::Conv(_) | Op::Unpool(_) => unreachable!(),
+        Op::Attention(_) | Op::Recurrent(_) => unreachable!("it has no kernel, so it gets the formula"),
+        Op::MaxPool { ref sweeps, winners } => {
+            let [_, pixels, channels] = inputs[0].spec.shape.around(1..index.len() - 1);
+            let value =
+                |pixel| inputs[0].values[(index[0] * pixels + pixel) * channels + index[index.len() - 1]];
+            let beats = |new: f64, old: f64| !old.is_nan() && (new > old || new.is_nan());
+            let under = taps(sweeps, &index[1..]).into_iter().map(|[_, pixel]| pixel);
+            let winner =
+                under.reduce(|old, new| if beats(value(new), value(old)) { new } else { old }).unwrap();
+            if winners { winner as f64 } else { value(winner) }
+        }
         Op::Fill(value, _) => value.to_f64(),
         Op::Iota(_) => index[0] as f64,
         Op::Unary(op) if integers => (unary(op, at(0)) as i64 as i32).into(),

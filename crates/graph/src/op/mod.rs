@@ -1,6 +1,13 @@
+mod attention;
+mod recurrent;
+mod window;
+
 use std::fmt;
 use std::ops::Range;
 
+pub use self::attention::{Attention, AttentionPart};
+pub use self::recurrent::{CellKind, Recurrent, RecurrentPart, Squash};
+pub use self::window::{Conv, Role, Sweep, Sweeps};
 use crate::{DType, Dims, Scalar, Shape};
 
 /// One operation. Elementwise operations broadcast their inputs as NumPy does.
@@ -71,6 +78,22 @@ pub enum Op {
     },
     /// A matrix product over the last two axes. Leading axes broadcast.
     MatMul(MatMul),
+
+    /// A convolution or a transpose of one.
+    Conv(Conv),
+    /// The largest element under each window, in each channel. A NaN beats all, and the first of equals wins.
+    MaxPool {
+        /// How the window moves. Padding never wins.
+        sweeps: Sweeps,
+        /// Whether to give each winner's position among its image's pixels instead.
+        winners: bool,
+    },
+    /// `[winners, values]`: zeros, with each value added where its winner was. It is the gradient of max pooling.
+    Unpool(Sweeps),
+    /// Only for a backend that says that it [has the kernel](crate::Backend::has_kernel).
+    Attention(Attention),
+    /// Likewise.
+    Recurrent(Recurrent),
 }
 
 impl Op {
@@ -82,6 +105,16 @@ impl Op {
     /// Whether the output is the input read through other strides.
     pub fn is_view(&self) -> bool {
         matches!(self, Self::Reshape(_) | Self::Broadcast(_) | Self::Transpose(_) | Self::Slice(_))
+    }
+
+    /// What it has in common with its siblings: the other results that one kernel gives from the same inputs.
+    pub fn family(&self) -> Option<Self> {
+        Some(match *self {
+            Self::MaxPool { ref sweeps, .. } => Self::MaxPool { sweeps: sweeps.clone(), winners: false },
+            Self::Attention(it) => Self::Attention(Attention { part: AttentionPart::Output, ..it }),
+            Self::Recurrent(it) => Self::Recurrent(Recurrent { part: RecurrentPart::States, ..it }),
+            _ => return None,
+        })
     }
 
     /// Whether the inputs' values can make it fail.
@@ -119,6 +152,16 @@ impl fmt::Display for Op {
             Self::Softmax { log: false } => "softmax",
             Self::Softmax { log: true } => "log_softmax",
             Self::MatMul(_) => "matmul",
+            Self::Conv(Conv { gives: Role::Output, .. }) => "conv",
+            Self::Conv(Conv { gives: Role::Input, .. }) => "conv_transpose",
+            Self::Conv(Conv { gives: Role::Kernel, .. }) => "conv_kernel_gradient",
+            Self::MaxPool { winners: false, .. } => "max_pool",
+            Self::MaxPool { winners: true, .. } => "max_pool_winners",
+            Self::Unpool(_) => "unpool",
+            Self::Attention(Attention { part: AttentionPart::Output, .. }) => "attention",
+            Self::Attention(_) => "attention_gradient",
+            Self::Recurrent(it) if it.part.is_gradient() => "recurrent_gradient",
+            Self::Recurrent(_) => "recurrent",
         };
         f.write_str(name)
     }

@@ -13,6 +13,9 @@ macro_rules! ensure {
     };
 }
 
+mod sequence;
+mod window;
+
 const FLOAT: &[DType] = &[DType::F32];
 const NUMBER: &[DType] = &[DType::F32, DType::I32];
 const BITS: &[DType] = &[DType::I32, DType::Bool];
@@ -98,6 +101,12 @@ impl Op {
             (&Self::MatMul(layout), [lhs, rhs]) => {
                 Ok(Spec::new(product(&lhs.shape, &rhs.shape, layout)?, common_type(inputs, FLOAT)?))
             }
+
+            (Self::Conv(conv), &[first, second]) => window::conv(conv, [first, second]),
+            (Self::MaxPool { sweeps, winners }, [x]) => window::max_pool(sweeps, *winners, x),
+            (Self::Unpool(sweeps), [winners, values]) => window::unpool(sweeps, winners, values),
+            (&Self::Attention(attention), _) => sequence::attention(attention, inputs),
+            (&Self::Recurrent(recurrent), [_, _, _, _, _]) => sequence::recurrent(recurrent, inputs),
             _ => Err(format!("cannot take {} inputs", inputs.len())),
         }
     }

@@ -1,0 +1,100 @@
+//! The recurrent cells that backends run as one kernel. The recurrent layers are built on this.
+
+use quadrel_graph::{CellKind, Op, Recurrent, RecurrentPart, Result, Squash};
+
+use crate::dispatch::{apply, has_kernel};
+use crate::{Outputs, Tensor, checked, eager};
+
+/// A recurrent cell whose steps a backend can fuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recurrence {
+    /// The formula of a step.
+    pub cell: CellKind,
+    /// What the candidate state passes through.
+    pub activation: Squash,
+    /// What the gates pass through.
+    pub gate: Squash,
+}
+
+impl Recurrence {
+    /// Each state before the first step and after every one, as `[states, 1 + steps, batch, units]`.
+    ///
+    /// `x [steps, batch, gates * units]` is the input, already projected. The first state is multiplied by
+    /// `kernel [units, gates * units]`, and `bias` is added to that. `initial` is `[states, batch, units]`. Where a bool
+    /// `mask [steps, batch]` is false, the states stay as they are.
+    pub fn run(
+        self,
+        x: &Tensor,
+        kernel: &Tensor,
+        bias: Option<&Tensor>,
+        initial: &Tensor,
+        mask: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        checked(|| {
+            let Self { cell, activation, gate } = self;
+            let bias = bias.cloned().unwrap_or_else(|| Tensor::zeros([kernel.dim(-1)], x.device()));
+            let unmasked = || Tensor::full([x.dim(0), x.dim(1)], true, x.device());
+            let inputs = [x, kernel, &bias, initial, &mask.cloned().unwrap_or_else(unmasked)];
+            let op = Op::Recurrent(Recurrent { cell, activation, gate, part: RecurrentPart::States });
+            eager::infer(&op, &inputs)?;
+            if has_kernel(&op, &inputs) {
+                return Ok(apply(x.device(), op, &inputs));
+            }
+
+            let mut history = vec![Outputs::from_vec(initial.unstack(0))];
+            for (step, x) in x.unstack(0).iter().enumerate() {
+                let states = &history[step];
+                let product = states[0].matmul(kernel) + &bias;
+                let mut next =
+                    cell_step(cell, x, &product, states, |x| squash(activation, x), |x| squash(gate, x));
+                if let Some(mask) = mask.map(|mask| mask.slice(step).expand_dims(-1)) {
+                    next = next.iter().zip(states).map(|(new, old)| mask.select(new, old)).collect();
+                }
+                history.push(next);
+            }
+            let state = |index: usize| Tensor::stack(history.iter().map(|states| &states[index]), 0);
+            Tensor::stack((0..cell.states()).map(state).collect::<Result<Vec<_>>>()?, 0)
+        })
+    }
+}
+
+/// The next states of a cell, from the projections `x` of its input and `product` of its first state. Both have the gates
+/// side by side along their last axis.
+#[track_caller]
+pub fn cell_step(
+    cell: CellKind,
+    x: &Tensor,
+    product: &Tensor,
+    states: &[Tensor],
+    activation: impl Fn(&Tensor) -> Tensor,
+    gate: impl Fn(&Tensor) -> Tensor,
+) -> Outputs {
+    let gates = |x: &Tensor| x.split(vec![x.dim(-1) / cell.gates(); cell.gates()], -1);
+    match cell {
+        CellKind::Simple => activation(&(x + product)).into(),
+        CellKind::Lstm => {
+            let z = gates(&(x + product));
+            let carry = gate(&z[1]) * &states[1] + gate(&z[0]) * activation(&z[2]);
+            [gate(&z[3]) * activation(&carry), carry].into_iter().collect()
+        }
+        CellKind::Gru => {
+            let (x, product) = (gates(x), gates(product));
+            let [update, reset] = [0, 1].map(|index| gate(&(&x[index] + &product[index])));
+            let candidate = activation(&(&x[2] + reset * &product[2]));
+            (&update * &states[0] + (1.0 - &update) * candidate).into()
+        }
+    }
+}
+
+fn squash(squash: Squash, x: &Tensor) -> Tensor {
+    match squash {
+        Squash::Linear => x.clone(),
+        Squash::Relu => x.relu(),
+        Squash::Tanh => x.tanh(),
+        Squash::Sigmoid => x.sigmoid(),
+        Squash::HardSigmoid(slope) => {
+            let line = x * slope.to_f64() as f32 + 0.5;
+            line.greater_equal(1.0).select(1.0, line.relu())
+        }
+    }
+}

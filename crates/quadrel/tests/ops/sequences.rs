@@ -1,0 +1,107 @@
+//! Attention and recurrent steps. The oracle has no kernel for them, so it differentiates their formulas.
+
+use proptest::prelude::*;
+use quadrel::prelude::{DType, Rng, Tape, traced};
+use quadrel::{Attend, CellKind, Recurrence, Squash};
+
+use crate::harness::{Host, ORACLE, check_with_gradients, gradients_of, thinned, upload};
+use crate::support::{assert_mentions, assert_within, device, normal, seeded, values};
+
+fn length() -> impl Strategy<Value = usize> {
+    prop_oneof![3 => 1..8usize, 2 => prop::sample::select(&[16, 19, 32, 70][..])]
+}
+
+fn heads_of([batch, queries, keys, groups, shared, width, value_width]: [usize; 7], seed: u16) -> Vec<Host> {
+    let shapes = [
+        [batch, queries, groups * shared, width],
+        [batch, keys, groups, width],
+        [batch, keys, groups, value_width],
+    ];
+    shapes.iter().zip(u32::from(seed)..).map(|(shape, seed)| Host::floats(shape, seed)).collect()
+}
+
+fn squash() -> impl Strategy<Value = Squash> {
+    prop::sample::select(vec![Squash::Tanh, Squash::Tanh, Squash::Relu, Squash::Linear, Squash::Sigmoid])
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn attention(
+        [batch, groups, shared] in [1..3usize, 1..3, 1..3],
+        [queries, keys, width, value_width] in [length(), length(), length(), length()],
+        masks in prop::collection::vec(0..16u8, 0..3),
+        causal: bool,
+        seed: u16,
+    ) {
+        prop_assume!(queries * keys * (width + value_width) * batch * groups * shared < 200_000);
+        let mut inputs = heads_of([batch, queries, keys, groups, shared, width, value_width], seed);
+        let mask = |&thin: &u8| Host::of(&thinned(&[batch, groups * shared, queries, keys], thin), DType::Bool, thin.into());
+        inputs.extend(masks.iter().map(mask));
+        check_with_gradients("attention", &inputs, 5e-5, |x| {
+            x[0].attention(&x[1], &x[2], &x[3..].iter().fold(Attend::new().causal(causal), Attend::mask))
+        });
+    }
+
+    #[test]
+    fn recurrent_steps(
+        cell in prop::sample::select(&[CellKind::Simple, CellKind::Lstm, CellKind::Gru][..]),
+        (activation, hard, masked) in (squash(), any::<bool>(), any::<bool>()),
+        (steps, batch, units) in (1..7usize, prop::sample::select(&[1, 2, 3, 7, 26][..]), length()),
+        seed in 0..9999u32,
+    ) {
+        prop_assume!(steps * batch * units * units < 100_000);
+        let (width, small) = (cell.gates() * units, (units as f64).sqrt().recip());
+        let inputs = [
+            Host::floats(&[steps, batch, width], seed),
+            Host::floats(&[width], seed + 1),
+            Host::floats(&[cell.states(), batch, units], seed + 2),
+            Host::of(&[steps, batch], DType::Bool, seed),
+            Host::new(&[units, width], DType::F32, -small..small, seed + 3),
+        ];
+        let gate = if hard { Squash::HardSigmoid(0.2.into()) } else { Squash::Sigmoid };
+        check_with_gradients(&format!("{cell:?}"), &inputs, 2e-6 * (20 + steps * batch) as f64, |x| {
+            Recurrence { cell, activation, gate }.run(&x[0], &x[4], Some(&x[1]), &x[2], masked.then_some(&x[3])).unwrap()
+        });
+    }
+}
+
+#[test]
+fn attention_drops_the_same_probabilities_everywhere() {
+    let inputs = heads_of([2, 9, 21, 1, 2, 5, 3], 1);
+    let [got, want, undropped] =
+        [(device(), 0.3), (ORACLE.clone(), 0.3), (device(), 0.0)].map(|(device, rate)| {
+            let options = Attend::new().dropout(rate, &Rng::new(5, &device).unwrap());
+            values(&gradients_of(&upload(&inputs, &device), |x| x[0].attention(&x[1], &x[2], &options)))
+        });
+    assert_within(&got, &want, 1e-6, 2e-5, "gradients");
+    assert_ne!(got, undropped);
+}
+
+#[test]
+fn the_memory_of_attention_is_linear_in_the_length() {
+    let working_memory = |length: usize| {
+        let device = device();
+        let x = normal([1, length, 2, 8], 0, &device);
+        let step = traced(|[x]| {
+            Ok([gradients_of(std::slice::from_ref(x), |x| {
+                x[0].attention(&x[0], &x[0], &Attend::new().causal(true))
+            })])
+        });
+        step.call([&x]).unwrap();
+        device.memory().peak_bytes + device.memory().cached_bytes
+    };
+    let [short, long] = [256, 1024].map(working_memory);
+    assert!(long <= 4 * short && long < 2 * 1024 * 1024 * size_of::<f32>() / 2, "{short} bytes, then {long}");
+}
+
+#[test]
+fn a_tape_that_comes_too_late_for_a_second_gradient_is_told_so() {
+    let x = normal([1, 3, 1, 4], 0, &device());
+    let inner = Tape::start();
+    let loss = x.attention(&x, &x, &Attend::new()).square().sum(..);
+    let outer = Tape::start();
+    let slope = inner.gradients(&loss, [&x]).unwrap().remove(0);
+    assert_mentions(outer.gradients(&slope.square().sum(..), [&x]), &["attention", "both tapes"]);
+}
