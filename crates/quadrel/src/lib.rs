@@ -105,7 +105,7 @@ pub mod prelude {
     pub use crate::layers::*;
     pub use crate::losses::*;
     pub use crate::metrics::*;
-    pub use crate::optimizers::{Adam, Optimizer, Sgd};
+    pub use crate::optimizers::{Adam, Optimizer, SGD};
     pub use crate::{
         Call, Cloner, DType, Device, Error, Forward, Init, IntoLayer, Layer, Model, Module, Outputs,
         Randomness, Result, Rng, Sequential, Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad,

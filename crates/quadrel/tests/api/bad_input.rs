@@ -61,7 +61,7 @@ fn bad_options_are_refused() -> Result<()> {
     let mut compile = |optimizer: Optimizer| model.compile(optimizer, MeanSquaredError::new()).map(drop);
     assert_mentions(compile(Adam::new(f32::NAN).into()), &["learning_rate", "NaN"]);
     assert_mentions(compile(Adam::default().beta_2(1.0).into()), &["beta_2"]);
-    assert_mentions(compile(Sgd::default().nesterov(true).into()), &["momentum", "nesterov"]);
+    assert_mentions(compile(SGD::default().nesterov(true).into()), &["momentum", "nesterov"]);
     assert_mentions(Cpu::default().threads(0).map(drop), &["threads"]);
     Ok(())
 }
@@ -111,7 +111,7 @@ fn a_builder_keeps_its_first_mistake_for_the_next_fallible_call() {
     ];
     for (mut model, explanation) in cases {
         assert_mentions(model.predict(Tensor::ones([1, 4], &device)), explanation);
-        assert_mentions(model.compile(Sgd::default(), MeanSquaredError::new()).map(drop), explanation);
+        assert_mentions(model.compile(SGD::default(), MeanSquaredError::new()).map(drop), explanation);
         assert!(model.summary().to_string().contains(explanation[0]));
     }
 }
@@ -121,11 +121,11 @@ fn targets_that_would_silently_train_nothing_are_refused() -> Result<()> {
     let device = device();
     let (x, y) = classification(10, &device);
     let mut model = Sequential::on(&device).add(Dense::new(1).activation(Sigmoid));
-    model.compile(Sgd::default(), SparseCategoricalCrossentropy::new())?;
+    model.compile(SGD::default(), SparseCategoricalCrossentropy::new())?;
     assert_mentions(model.train_on_batch(&x, y.zeros_like()), &["at least 2 classes", "BinaryCrossentropy"]);
-    model.compile(Sgd::default(), BinaryCrossentropy::new())?;
+    model.compile(SGD::default(), BinaryCrossentropy::new())?;
     assert_mentions(model.train_on_batch(&x, y.zeros_like() + 2), &["0 to 1", "2 in row 0"]);
-    model.compile(Sgd::default(), MeanSquaredError::new())?;
+    model.compile(SGD::default(), MeanSquaredError::new())?;
     assert_mentions(model.train_on_batch(&x, &x), &["[10, 1]", "[10, 4]"]);
     Ok(())
 }

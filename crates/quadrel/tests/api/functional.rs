@@ -62,7 +62,7 @@ fn models_that_share_a_layer_see_each_others_updates_through_compiled_plans() ->
     let (x, trunk) = (normal([8, 80], 1, &device), Dense::new(80).named("trunk"));
     let mut trained = Sequential::on(&device).add(&trunk).add(BatchNormalization::new());
     let watching = Model::functional(&device, |g| g.input([80]).apply(&trained).apply(&trunk))?;
-    trained.compile(Sgd::new(0.1), MeanSquaredError::new())?;
+    trained.compile(SGD::new(0.1), MeanSquaredError::new())?;
     let mut last = bits(&watching.predict(&x)?);
     for _ in 0..5 {
         trained.train_on_batch(&x, &x)?;
@@ -89,7 +89,7 @@ fn a_frozen_batch_normalization_keeps_its_statistics_and_the_order_of_weights() 
     let (norm, order) = (model.get_layer("batch_normalization")?, paths(&model));
     norm.set_trainable(false)?;
     let before = weight_bits(&norm);
-    model.compile(Sgd::new(0.01), MeanSquaredError::new())?;
+    model.compile(SGD::new(0.01), MeanSquaredError::new())?;
 
     assert_eq!(model.evaluate(&x, &x)?, model.train_on_batch(&x, &x)?);
     assert_eq!((weight_bits(&norm), paths(&model), model.trainable_variables().len()), (before, order, 2));
@@ -157,7 +157,7 @@ fn long_and_deep_models_need_little_stack() -> Result<()> {
     let deep =
         (0..200).fold(Sequential::on(&device), |inner, _| Sequential::on(&device).add(inner).add(layer()));
     for mut model in [long, deep] {
-        model.compile(Sgd::new(1e-6), MeanSquaredError::new())?;
+        model.compile(SGD::new(1e-6), MeanSquaredError::new())?;
         let first = model.train_on_batch(&x, &x + 1.0)?.loss;
         assert!(model.clone().train_on_batch(&x, &x + 1.0)?.loss < first);
     }

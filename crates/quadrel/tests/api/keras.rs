@@ -45,7 +45,7 @@ fn check(
 #[test]
 fn training_follows_keras_step_for_step() -> Result<()> {
     let (sparse, categorical) = (SparseCategoricalCrossentropy::new(), CategoricalCrossentropy::new());
-    let (adam, sgd, binary) = (Adam::new(0.05), Sgd::new(0.1), BinaryCrossentropy::new());
+    let (adam, sgd, binary) = (Adam::new(0.05), SGD::new(0.1), BinaryCrossentropy::new());
     let amsgrad = adam.beta_1(0.5).beta_2(0.6).epsilon(1e-2).amsgrad(true);
     check(Softmax, adam, sparse, false, [0.860112, 0.741815, 0.666, 0.845621])?;
     check(Linear, amsgrad, sparse.from_logits(true), false, [0.860112, 0.751291, 0.678794, 0.812705])?;

@@ -60,7 +60,7 @@ fn the_derive_finds_trains_and_clones_every_field() -> Result<()> {
         log: Mutex::default(),
     };
     let mut model = Model::new(module, &device);
-    model.compile(Sgd::new(0.1), MeanSquaredError::new())?;
+    model.compile(SGD::new(0.1), MeanSquaredError::new())?;
     let before = bits(&model.predict(&x)?);
     let paths: Vec<_> =
         model.weights().into_iter().map(|weight| weight.path.replace("/kernel", "")).collect();

@@ -98,7 +98,7 @@ fn structural_edits_make_plans_stale() -> Result<()> {
     let device = device();
     let (x, y) = (normal([8, 3], 1, &device), normal([8, 3], 2, &device));
     let mut model = Sequential::on(&device).input([3]).add(Dense::new(3));
-    model.compile(Sgd::new(0.1), MeanSquaredError::new())?;
+    model.compile(SGD::new(0.1), MeanSquaredError::new())?;
     let warm = |model: &mut Sequential| {
         (0..3).try_for_each(|_| model.train_on_batch(&x, &y).and(model.predict(&x)).map(drop))
     };
@@ -114,7 +114,7 @@ fn structural_edits_make_plans_stale() -> Result<()> {
     assert_eq!(weight_bits(&model), before);
 
     model.set_trainable(true)?;
-    model.compile(Sgd::new(0.0), |_: &Tensor, y_pred: &Tensor| Ok(y_pred * 0.0 + 5.0))?;
+    model.compile(SGD::new(0.0), |_: &Tensor, y_pred: &Tensor| Ok(y_pred * 0.0 + 5.0))?;
     assert_eq!(model.train_on_batch(&x, &y)?.loss, 5.0);
     Ok(())
 }
@@ -124,7 +124,7 @@ fn what_is_derived_from_weights_follows_updates_in_place_and_by_assignment() -> 
     let device = device();
     let (x, y) = (normal([4, 70], 1, &device), normal([4, 90], 2, &device));
     let mut model = Sequential::on(&device).input([70]).add(Dense::new(90)).add(BatchNormalization::new());
-    model.compile(Sgd::new(0.1), MeanSquaredError::new())?;
+    model.compile(SGD::new(0.1), MeanSquaredError::new())?;
     for step in 0..6 {
         assert_eq!(bits(&model.predict(&x)?), bits(&model.apply(&x)?));
         if step == 4 {

@@ -69,7 +69,7 @@ fn each_epoch_takes_every_row_once_in_a_new_order() -> Result<()> {
     });
     let x = Tensor::linspace(1.0, 50.0, 50, &device).round().expand_dims(1);
     let mut model = Sequential::on(&device).seeded(3).add(spy).add(Dense::new(1));
-    model.compile(Sgd::new(0.0), MeanSquaredError::new())?;
+    model.compile(SGD::new(0.0), MeanSquaredError::new())?;
     model.fit(&x, &x).epochs(2).batch_size(8).verbose(false).run()?;
 
     let mut seen = seen.lock().unwrap();
@@ -105,7 +105,7 @@ fn labels_may_come_as_users_have_them() -> Result<()> {
     assert_eq!(model.evaluate(&x, y.cast(DType::F32))?, want);
 
     let mut model = Sequential::on(&device).add(Dense::new(1).activation(Sigmoid));
-    model.compile(Sgd::default(), BinaryCrossentropy::new())?.metric(Accuracy);
+    model.compile(SGD::default(), BinaryCrossentropy::new())?.metric(Accuracy);
     let yes = y.equal(0);
     assert_eq!(model.evaluate(&x, &yes)?, model.evaluate(&x, yes.cast(DType::F32).expand_dims(1))?);
     Ok(())

@@ -31,7 +31,7 @@ fn c02_training_either_side_copies_only_what_it_writes() -> Result<()> {
         source.get_layer("dense")?.set_trainable(false)?;
         let mut models = [source.clone(), source];
         let before = weight_bits(&models[0]);
-        models[trained].compile(Sgd::default(), MeanSquaredError::new())?;
+        models[trained].compile(SGD::default(), MeanSquaredError::new())?;
         scene.train(&mut models[trained]);
 
         assert!(weight_bits(&models[trained]) != before && weight_bits(&models[1 - trained]) == before);

@@ -133,7 +133,7 @@ fn d12_a_layer_added_twice_is_listed_and_updated_once() -> Result<()> {
 
     let (x, kernel) = (scene.x(), model.get_weights()?.remove(0));
     let gradient = grad(&kernel, |kernel| Ok(x.matmul(kernel).matmul(kernel).square().mean(..)))?;
-    model.compile(Sgd::new(0.5), MeanSquaredError::new())?;
+    model.compile(SGD::new(0.5), MeanSquaredError::new())?;
     model.train_on_batch(&x, x.zeros_like())?;
     assert_close(&model.get_weights()?[0], &values(&(kernel - gradient * 0.5)));
     drop(layer);
@@ -217,7 +217,7 @@ fn d25_optimizer_state_and_caches_go_and_are_reported_apart() -> Result<()> {
 #[test]
 fn d26_the_model_owns_the_optimizer_that_it_was_given() -> Result<()> {
     let scene = Scene::new();
-    for optimizer in [Optimizer::new(Adam::default()), Optimizer::new(Sgd::default().momentum(0.9))] {
+    for optimizer in [Optimizer::new(Adam::default()), Optimizer::new(SGD::default().momentum(0.9))] {
         let mut model = scene.sequential().add(dense());
         model.compile(optimizer, MeanSquaredError::new())?;
         scene.train(&mut model);
@@ -241,12 +241,12 @@ fn d27_compiling_again_frees_the_old_optimizer() -> Result<()> {
 
 #[test]
 fn d28_one_optimizer_serves_two_models_by_the_identity_of_weights() -> Result<()> {
-    let (scene, optimizer) = (Scene::new(), Optimizer::new(Sgd::new(0.1).momentum(0.9)));
+    let (scene, optimizer) = (Scene::new(), Optimizer::new(SGD::new(0.1).momentum(0.9)));
     let models = [3, 5].map(|units| scene.sequential().add(Dense::new(units)));
     let step = |optimizer: &Optimizer, model: &Model| {
         optimizer.minimize(&model.trainable_variables(), || Ok(model.apply(scene.x())?.square().mean(..)))
     };
-    let (alone, own_optimizer) = (models[1].clone(), Optimizer::new(Sgd::new(0.1).momentum(0.9)));
+    let (alone, own_optimizer) = (models[1].clone(), Optimizer::new(SGD::new(0.1).momentum(0.9)));
     for _ in 0..3 {
         step(&optimizer, &models[0]).and(step(&optimizer, &models[1])).and(step(&own_optimizer, &alone))?;
     }
@@ -280,7 +280,7 @@ fn d29_every_use_after_dispose_names_the_model_and_the_call() {
 fn d30_a_disposed_model_cannot_be_compiled_extended_or_nested() {
     let scene = Scene::new();
     let mut model = disposed(&scene);
-    assert_disposed(model.compile(Sgd::default(), MeanSquaredError::new()), "gone", "compile");
+    assert_disposed(model.compile(SGD::default(), MeanSquaredError::new()), "gone", "compile");
     assert_disposed(model.push(dense()), "gone", "push");
     assert_disposed(scene.sequential().add(&model).predict(scene.x()), "gone", "add");
     assert_disposed(Model::functional(&scene.device, |g| g.input([4]).apply(&model)), "gone", "apply");
@@ -314,7 +314,7 @@ fn d33_disposing_during_fit_cannot_reach_the_model() -> Result<()> {
     let scene = Scene::new();
     let mut model = scene.sequential().add(dense());
     let handle = Mutex::new(model.share());
-    model.compile(Sgd::default(), move |y: &Tensor, output: &Tensor| {
+    model.compile(SGD::default(), move |y: &Tensor, output: &Tensor| {
         let mut handle = handle.lock().unwrap();
         assert!(handle.id().is_none() || counts(handle.dispose()) == (1, 0));
         MeanSquaredError::new().per_sample(y, output)
@@ -329,7 +329,7 @@ fn d33_disposing_during_fit_cannot_reach_the_model() -> Result<()> {
 fn d34_a_failure_in_the_midst_of_fit_leaks_nothing() -> Result<()> {
     let scene = Scene::new();
     let mut model = scene.sequential().add(dense());
-    model.compile(Sgd::default(), |y: &Tensor, output: &Tensor| match y.dim(0) {
+    model.compile(SGD::default(), |y: &Tensor, output: &Tensor| match y.dim(0) {
         1 => Err(Error::op("loss", "gave up")),
         _ => MeanSquaredError::new().per_sample(y, output),
     })?;

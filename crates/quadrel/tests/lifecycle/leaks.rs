@@ -30,8 +30,8 @@ fn initializers_and_optimizers_leave_nothing_before_or_after_a_step() -> Result<
     let scene = Scene::new();
     for steps in [0, 1] {
         for optimizer in [
-            Sgd::default().into(),
-            Sgd::default().momentum(0.9).into(),
+            SGD::default().into(),
+            SGD::default().momentum(0.9).into(),
             Optimizer::new(Adam::default().amsgrad(true)),
         ] {
             let mut model = scene.sequential().add(dense()).add(Dropout::new(0.1));
@@ -75,7 +75,7 @@ fn epochs_with_validation_and_a_short_batch_leave_memory_flat() -> Result<()> {
 fn a_target_network_never_costs_more_than_one_copy() -> Result<()> {
     let scene = Scene::new();
     let mut online = scene.sequential().add(dense());
-    online.compile(Sgd::default(), MeanSquaredError::new())?;
+    online.compile(SGD::default(), MeanSquaredError::new())?;
     let mut target = online.copy();
     for step in 1..=1000 {
         scene.train(&mut online);

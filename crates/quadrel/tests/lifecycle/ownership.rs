@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
-use quadrel::prelude::{Layer, MeanSquaredError, Model, Result, Sgd, Tanh};
+use quadrel::prelude::{Layer, MeanSquaredError, Model, Result, SGD, Tanh};
 
 use crate::support::seeded;
 use crate::{DENSE_BYTES, Scene, dense};
@@ -130,7 +130,7 @@ impl World<'_> {
     }
 
     fn train(&mut self, index: usize) -> Result<()> {
-        self.handles[index].model.compile(Sgd::new(0.1), MeanSquaredError::new())?;
+        self.handles[index].model.compile(SGD::new(0.1), MeanSquaredError::new())?;
         self.scene.train(&mut self.handles[index].model);
         let written = self.reachable([self.handles[index].node]);
         for &node in &written {

@@ -15,7 +15,7 @@ use quadrel_core_tensor::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::adam::Adam;
-pub use self::sgd::Sgd;
+pub use self::sgd::SGD;
 
 /// How one weight moves, given its gradient.
 pub trait UpdateRule: Send + Sync + 'static {

@@ -4,20 +4,20 @@ use super::{Step, UpdateRule, in_range};
 
 /// Gradient descent, optionally with momentum.
 #[derive(Clone, Copy, Debug)]
-pub struct Sgd {
+pub struct SGD {
     learning_rate: f32,
     momentum: f32,
     nesterov: bool,
 }
 
 /// A learning rate of 0.01.
-impl Default for Sgd {
+impl Default for SGD {
     fn default() -> Self {
         Self::new(0.01)
     }
 }
 
-impl Sgd {
+impl SGD {
     /// Plain descent.
     pub fn new(learning_rate: f32) -> Self {
         Self { learning_rate, momentum: 0.0, nesterov: false }
@@ -34,7 +34,7 @@ impl Sgd {
     }
 }
 
-impl UpdateRule for Sgd {
+impl UpdateRule for SGD {
     fn learning_rate(&self) -> f32 {
         self.learning_rate
     }
