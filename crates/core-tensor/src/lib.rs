@@ -31,6 +31,6 @@ pub use crate::ops::{
     Attend, Axes, Operand, Padding, Position, Recurrence, Slice, Slices, Standardized, Window, cell_step,
 };
 pub use crate::random::Rng;
-pub use crate::tensor::{Outputs, Released, Tensor};
+pub use crate::tensor::{Outputs, Released, Tensor, TensorId};
 pub use crate::trace::{Replayer, Revision, Traced, infer_specs, traced, untraced};
 pub use crate::variable::{Storage, Variable, VariableId};

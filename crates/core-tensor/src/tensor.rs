@@ -37,6 +37,10 @@ pub(crate) enum Content {
     Fault(Arc<Error>),
 }
 
+/// Identifies a tensor and its clones. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TensorId(u64);
+
 /// What a layer or a traced function returns: usually one tensor, which `.into()` converts.
 pub type Outputs = SmallVec<[Tensor; 1]>;
 
@@ -100,6 +104,12 @@ impl Tensor {
     #[inline]
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// What tells it and its clones from other tensors, even those with the same values.
+    #[inline]
+    pub fn id(&self) -> TensorId {
+        TensorId(self.id)
     }
 
     /// The fault that this tensor carries in place of values, if any.

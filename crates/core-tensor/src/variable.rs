@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::{fmt, mem};
 
+use parking_lot::Mutex;
 use quadrel_graph::{Error, Result, Shape, Spec};
 
 use crate::slots::{LockedSlots, SlotKey};
@@ -31,7 +32,10 @@ struct Owner {
     device: Device,
     spec: Spec,
     slot: SlotKey,
+    constraint: Mutex<Option<Arc<Constraint>>>,
 }
+
+type Constraint = dyn Fn(&Tensor) -> Tensor + Send + Sync;
 
 impl Variable {
     /// A variable that starts as `value`, without copying it.
@@ -52,14 +56,35 @@ impl Variable {
         if trace::is_active()
             && let Ok(copy) = Self::new(&self.value())
         {
-            return copy;
+            return copy.constrained_like(self);
         }
-        Self::holding(self.stored_value())
+        Self::holding(self.stored_value()).constrained_like(self)
     }
 
     /// An independent variable with the same value, in memory of its own.
     pub fn deep_copy(&self) -> Result<Self> {
-        Self::new(&self.value().deep_copy())
+        Ok(Self::new(&self.value().deep_copy())?.constrained_like(self))
+    }
+
+    /// An independent variable with the same value, on another device.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        Ok(Self::new(&self.value().to_device(device))?.constrained_like(self))
+    }
+
+    /// Makes optimizers pass each new value through `constraint`. Copies inherit it. A function that has
+    /// been traced already does not see the change.
+    pub fn set_constraint(&self, constraint: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static) {
+        *self.0.constraint.lock() = Some(Arc::new(constraint));
+    }
+
+    /// Whether it has been given a constraint.
+    pub fn has_constraint(&self) -> bool {
+        self.constraint().is_some()
+    }
+
+    /// What an optimizer should assign in place of `value`. Without a constraint that is `value`.
+    pub fn constrained(&self, value: Tensor) -> Tensor {
+        self.constraint().map(|constraint| constraint(&value)).unwrap_or(value)
     }
 
     /// The current value. Later assignments do not change it.
@@ -155,7 +180,22 @@ impl Variable {
 
     fn holding(value: Tensor) -> Self {
         let (id, device, spec) = (VariableId(unique_id()), value.device.clone(), value.spec.clone());
-        Self(Arc::new(Owner { slot: device.slots().insert(value), id, device, spec }))
+        Self(Arc::new(Owner {
+            slot: device.slots().insert(value),
+            id,
+            device,
+            spec,
+            constraint: None.into(),
+        }))
+    }
+
+    fn constraint(&self) -> Option<Arc<Constraint>> {
+        self.0.constraint.lock().clone()
+    }
+
+    fn constrained_like(self, source: &Self) -> Self {
+        *self.0.constraint.lock() = source.constraint();
+        self
     }
 
     fn lock(&self) -> LockedSlots<'_> {

@@ -1,11 +1,13 @@
 //! `#[derive(Module)]`. Use it through the `quadrel` crate.
 
+mod options;
+
 use proc_macro::TokenStream;
 use proc_macro2::TokenStream as Tokens;
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Field, Member, Path, Result, parse_macro_input};
+use syn::{Data, DeriveInput, Error, Expr, Field, Member, Path, Result, parse_macro_input};
 
 /// Implements `Module` for a struct that implements `Forward`.
 ///
@@ -14,9 +16,28 @@ use syn::{Data, DeriveInput, Error, Field, Member, Path, Result, parse_macro_inp
 ///
 /// - `#[module(plain)]`: it holds no weights, and its own `Clone` copies it.
 /// - `#[module(clone_with = path)]`: it holds no weights, and `path(&field, &mut Cloner)` copies it.
+///
+/// The class name is the struct's, unless it has `#[module(class = expression)]`.
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     expand(&parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Writes the constructor and the builder methods of a built-in layer from its fields.
+///
+/// | Field | Gets |
+/// |---|---|
+/// | `#[argument]` | A parameter of `new`. If there is none, the struct also gets `Default` |
+/// | `#[option]`, `#[option(default = value)]` | A builder method with the field's name and documentation |
+/// | `#[option(weight)]` | `kernel` to tie it, `kernel_initializer`, `kernel_regularizer` and `kernel_constraint` |
+/// | `#[option(weight = prefix)]` | The same, with `prefix_initializer` and so on |
+/// | `#[option(statistic)]` | A weight that is not trained, and `moving_mean_initializer` |
+/// | No attribute | Its type's default |
+///
+/// A field of type `Option<T>` is set from a `T`. With `into` it is set from anything that converts.
+#[proc_macro_derive(Options, attributes(argument, option))]
+pub fn derive_options(input: TokenStream) -> TokenStream {
+    options::expand(&parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 enum Kind {
@@ -30,9 +51,6 @@ fn expand(input: &DeriveInput) -> Result<Tokens> {
         let message = "`Module` can be derived only for a struct; wrap this in one, or implement it by hand";
         return Err(Error::new(input.ident.span(), message));
     };
-    if let Some(attribute) = input.attrs.iter().find(|attribute| attribute.path().is_ident("module")) {
-        return Err(Error::new(attribute.span(), "`#[module(..)]` belongs on a field"));
-    }
 
     let (mut visits, mut clones) = (Vec::new(), Vec::new());
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
@@ -50,7 +68,7 @@ fn expand(input: &DeriveInput) -> Result<Tokens> {
         clones.push(quote!(#member: #clone));
     }
 
-    let (ident, class) = (&input.ident, input.ident.unraw().to_string());
+    let (ident, class) = (&input.ident, class(input)?);
     let (impl_generics, type_generics, where_clause) = input.generics.split_for_impl();
     Ok(quote! {
         #[automatically_derived]
@@ -68,6 +86,22 @@ fn expand(input: &DeriveInput) -> Result<Tokens> {
             }
         }
     })
+}
+
+fn class(input: &DeriveInput) -> Result<Tokens> {
+    let name = input.ident.unraw().to_string();
+    let mut class = quote!(#name);
+    for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
+        attribute.parse_nested_meta(|option| {
+            if !option.path.is_ident("class") {
+                return Err(option.error("this belongs on a field; a struct takes only `class = name`"));
+            }
+            let chosen: Expr = option.value()?.parse()?;
+            class = quote!(#chosen);
+            Ok(())
+        })?;
+    }
+    Ok(class)
 }
 
 fn name(member: &Member) -> String {

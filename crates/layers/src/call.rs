@@ -1,20 +1,31 @@
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use quadrel_core_tensor::{
-    Device, Error, Outputs, Result, Rng, Shape, Tensor, Variable, checked, first_misuse, untraced,
+    DType, Device, Error, Outputs, Result, Rng, Shape, Tensor, Variable, checked, first_misuse, untraced,
 };
-use smallvec::SmallVec;
 
+use crate::masks::Masks;
+use crate::pass::scalar_loss;
 use crate::seeds::Seeds;
-use crate::{Init, Layer, Module, Part, Randomness, Weight};
+use crate::{Init, Layer, Module, Part, Randomness, Regularizer, Tensors, Weight};
 
 /// One application of a module: its inputs, and everything else that `forward` may ask for.
 pub struct Call<'a> {
     module: &'a dyn Module,
     inputs: &'a [&'a Tensor],
-    training: bool,
-    trainable: bool,
-    seeds: Option<Arc<Seeds>>,
+    context: Context<'a>,
+    masks: RefCell<Masks>,
+}
+
+/// What a call hands down to the calls inside it.
+#[derive(Clone)]
+pub(crate) struct Context<'a> {
+    pub training: bool,
+    pub trainable: bool,
+    pub seeds: Option<Arc<Seeds>>,
+    /// `None` if nobody asked for them.
+    pub losses: Option<&'a RefCell<Vec<Tensor>>>,
 }
 
 impl<'a> Call<'a> {
@@ -30,12 +41,12 @@ impl<'a> Call<'a> {
 
     /// Whether to behave as in training.
     pub fn training(&self) -> bool {
-        self.training
+        self.context.training
     }
 
     /// False if the layer is frozen, and so must leave its statistics alone.
     pub fn trainable(&self) -> bool {
-        self.trainable
+        self.context.trainable
     }
 
     /// Where the inputs are.
@@ -43,7 +54,8 @@ impl<'a> Call<'a> {
         self.inputs[0].device()
     }
 
-    /// The value of a weight, which is created on first use and must keep its shape.
+    /// The value of a weight, which is created on first use and must keep its shape. `init` is the default,
+    /// for a weight with no [`initializer`](Weight::initializer) of its own.
     pub fn weight(&self, weight: &Weight, shape: impl Into<Shape>, init: Init) -> Result<Tensor> {
         Ok(self.variable(weight, shape, init)?.value())
     }
@@ -56,14 +68,16 @@ impl<'a> Call<'a> {
         init: Init,
     ) -> Result<&'w Variable> {
         let needed = shape.into();
+        weight.check_options(&needed).map_err(|error| error.in_layer(&self.name_of(weight)))?;
         let variable = match weight.variable() {
             Some(variable) => variable,
             None => {
                 // After a misuse the shape may be a stand-in, which must not be built into the layer.
                 first_misuse()?;
+                let init = weight.initializer.as_ref().unwrap_or(&init);
                 let created =
                     untraced(|| Variable::new(&init.sample(&needed, self.draw_seed(), self.device())?))?;
-                weight.0.variable.get_or_init(|| created)
+                weight.cell.variable.get_or_init(|| created)
             }
         };
         if *variable.shape() != needed {
@@ -73,6 +87,7 @@ impl<'a> Call<'a> {
                 needed,
             });
         }
+        weight.constrain(variable);
         Ok(variable)
     }
 
@@ -85,7 +100,33 @@ impl<'a> Call<'a> {
         Ok(randomness.0.get_or_init(|| rng))
     }
 
-    /// Applies a sublayer or a module held by value, giving its only output.
+    /// The mask of an input or of a sublayer's output: bools with its leading axes, false where it should be
+    /// ignored. The result of arithmetic has none.
+    pub fn mask(&self, tensor: &Tensor) -> Option<Tensor> {
+        self.masks.borrow().of(tensor).cloned()
+    }
+
+    /// Gives a tensor a mask, or with `None` takes it away, for the sublayers that are applied to it and for
+    /// the caller if it is an output.
+    pub fn set_mask(&self, tensor: &Tensor, mask: impl Into<Option<Tensor>>) -> Result<()> {
+        self.masks.borrow_mut().attach(tensor, mask.into())
+    }
+
+    /// Passes the first input's mask on to the outputs that get none from [`set_mask`](Self::set_mask) or
+    /// from a sublayer. Otherwise they have no mask.
+    pub fn keep_mask(&self) {
+        self.masks.borrow_mut().keep(self.inputs[0]);
+    }
+
+    /// Adds the sum of `loss` to what training minimizes.
+    pub fn add_loss(&self, loss: Tensor) -> Result<()> {
+        let loss = scalar_loss(&loss)?;
+        self.context.losses.inspect(|losses| losses.borrow_mut().push(loss));
+        Ok(())
+    }
+
+    /// Applies a sublayer or a module held by value, giving its only output. Masks go in and come out with
+    /// the tensors.
     pub fn apply(&self, part: &impl Apply, inputs: impl Tensors) -> Result<Tensor> {
         single(self.apply_all(part, inputs)?)
     }
@@ -97,45 +138,28 @@ impl<'a> Call<'a> {
 
     /// Like [`apply_all`](Self::apply_all), with the layer going by `name` in errors.
     pub fn apply_as(&self, layer: &Layer, name: &str, inputs: impl Tensors) -> Result<Outputs> {
-        Self::enter(layer, Some(name), &inputs.list(), self.training, self.seeds.clone())
+        self.context.enter(layer, Some(name), &inputs.list(), &self.masks)
     }
 
-    pub(crate) fn enter(
-        layer: &Layer,
-        name: Option<&str>,
-        inputs: &[&Tensor],
-        training: bool,
-        seeds: Option<Arc<Seeds>>,
-    ) -> Result<Outputs> {
-        let core = layer.core("apply")?;
-        let settings = core.settings();
-        let (training, seeds) = (settings.training.unwrap_or(training), settings.seeds.or(seeds));
-        let call = Call { module: &*core.module, inputs, training, trainable: settings.trainable, seeds };
-        call.run().map_err(|error| match name {
-            Some(name) => error.in_layer(name),
-            None => error.in_layer(&layer.name()),
-        })
+    /// Adds the penalty on an output to the loss, for each sample.
+    pub(crate) fn penalize(&self, output: &Tensor, regularizer: &dyn Regularizer) -> Result<()> {
+        regularizer.check(output.shape())?;
+        if self.context.losses.is_none() {
+            return Ok(());
+        }
+        let batch = output.shape().first().map_or(1, |&batch| batch.max(1));
+        self.add_loss(scalar_loss(&regularizer.penalty(&output.cast(DType::F32)))? / batch as f32)
     }
 
     fn inline(&self, module: &dyn Module, inputs: &[&Tensor]) -> Result<Outputs> {
         match module.as_layer() {
             Some(layer) => layer.apply_within(self, inputs),
-            None => Call { module, inputs, seeds: self.seeds.clone(), ..*self }.run(),
+            None => self.context.clone().run(module, inputs, None, &self.masks),
         }
-    }
-
-    fn run(mut self) -> Result<Outputs> {
-        if self.inputs.is_empty() {
-            return Err(Error::argument("inputs", "at least one tensor", "none"));
-        }
-        self.inputs.iter().try_for_each(|input| input.check())?;
-        let outputs = checked(|| self.module.forward(&mut self))?;
-        outputs.iter().try_for_each(Tensor::check)?;
-        Ok(outputs)
     }
 
     fn draw_seed(&self) -> u64 {
-        Seeds::draw(self.seeds.as_deref())
+        Seeds::draw(self.context.seeds.as_deref())
     }
 
     fn name_of(&self, wanted: &Weight) -> String {
@@ -149,6 +173,60 @@ impl<'a> Call<'a> {
     }
 }
 
+impl Context<'_> {
+    pub fn new(training: bool) -> Self {
+        Self { training, trainable: true, seeds: None, losses: None }
+    }
+
+    /// Applies a layer. The caller's `masks` hold those of the inputs, and receive those of the outputs.
+    pub fn enter(
+        &self,
+        layer: &Layer,
+        name: Option<&str>,
+        inputs: &[&Tensor],
+        masks: &RefCell<Masks>,
+    ) -> Result<Outputs> {
+        let core = layer.core("apply")?;
+        let settings = core.settings();
+        let inner = Self {
+            training: settings.training.unwrap_or(self.training),
+            trainable: settings.trainable,
+            seeds: settings.seeds.or_else(|| self.seeds.clone()),
+            losses: self.losses,
+        };
+        let outputs = inner.run(&*core.module, inputs, settings.activity_regularizer.as_deref(), masks);
+        outputs.map_err(|error| match name {
+            Some(name) => error.in_layer(name),
+            None => error.in_layer(&layer.name()),
+        })
+    }
+
+    fn run(
+        self,
+        module: &dyn Module,
+        inputs: &[&Tensor],
+        activity_regularizer: Option<&dyn Regularizer>,
+        masks: &RefCell<Masks>,
+    ) -> Result<Outputs> {
+        if inputs.is_empty() {
+            return Err(Error::argument("inputs", "at least one tensor", "none"));
+        }
+        inputs.iter().try_for_each(|input| input.check())?;
+        let mut call =
+            Call { module, inputs, context: self, masks: masks.borrow().for_inputs(inputs).into() };
+        let mut outputs = checked(|| {
+            let outputs = module.forward(&mut call)?;
+            if let Some(regularizer) = activity_regularizer {
+                outputs.iter().try_for_each(|output| call.penalize(output, regularizer))?;
+            }
+            Ok(outputs)
+        })?;
+        outputs.iter().try_for_each(Tensor::check)?;
+        masks.borrow_mut().adopt(call.masks.get_mut(), inputs, &mut outputs)?;
+        Ok(outputs)
+    }
+}
+
 /// What [`Call::apply`] takes: a [`Layer`], or a module held by value.
 pub trait Apply {
     #[doc(hidden)]
@@ -157,7 +235,7 @@ pub trait Apply {
 
 impl Apply for Layer {
     fn apply_within(&self, call: &Call<'_>, inputs: &[&Tensor]) -> Result<Outputs> {
-        Call::enter(self, None, inputs, call.training, call.seeds.clone())
+        call.context.enter(self, None, inputs, &call.masks)
     }
 }
 
@@ -172,37 +250,6 @@ impl Apply for Box<dyn Module> {
         call.inline(&**self, inputs)
     }
 }
-
-/// One tensor or several: `&x`, `[&a, &b]`, or a slice or vector of them.
-pub trait Tensors {
-    /// The tensors, in order.
-    fn list(&self) -> SmallVec<[&Tensor; 4]>;
-}
-
-impl Tensors for Tensor {
-    #[inline]
-    fn list(&self) -> SmallVec<[&Tensor; 4]> {
-        SmallVec::from_slice(&[self])
-    }
-}
-
-impl<T: Tensors + ?Sized> Tensors for &T {
-    #[inline]
-    fn list(&self) -> SmallVec<[&Tensor; 4]> {
-        T::list(self)
-    }
-}
-
-macro_rules! collections {
-    ($([$($generics:tt)*] $type:ty),*) => {$(
-        impl<T: Tensors, $($generics)*> Tensors for $type {
-            fn list(&self) -> SmallVec<[&Tensor; 4]> {
-                self.iter().flat_map(T::list).collect()
-            }
-        }
-    )*};
-}
-collections!([] [T], [] Vec<T>, [const N: usize] [T; N], [const N: usize] SmallVec<[T; N]>);
 
 pub(crate) fn single(mut outputs: Outputs) -> Result<Tensor> {
     match outputs.len() {

@@ -1,5 +1,4 @@
-use std::collections::hash_map::Entry;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use quadrel_core_tensor::{Device, Error, Result, Rng, Tensor, Variable, VariableId};
 use rustc_hash::FxHashMap;
@@ -72,13 +71,11 @@ impl Cloner {
 
     /// The copy of a weight.
     pub fn weight(&mut self, weight: &Weight) -> Weight {
-        match self.weights.entry(weight.address()) {
-            Entry::Occupied(known) => known.get()[1].share(),
-            Entry::Vacant(entry) => {
-                let variable = weight.variable().map(|variable| self.copier.variable(variable));
-                entry.insert([weight.share(), Weight::with(variable, weight.0.learned)])[1].share()
-            }
-        }
+        let [_, copy] = self.weights.entry(weight.address()).or_insert_with(|| {
+            let variable = weight.variable().map(|variable| self.copier.variable(variable));
+            [weight.share(), Weight::with(variable, weight.cell.learned)]
+        });
+        weight.with_cell(Arc::clone(&copy.cell))
     }
 
     /// The copy of a generator.
@@ -115,7 +112,7 @@ impl Cloner {
 impl Copier {
     fn variable(&mut self, variable: &Variable) -> Variable {
         let copy = match &self.destination {
-            Some(device) if device != variable.device() => Variable::new(&variable.value().to_device(device)),
+            Some(device) if device != variable.device() => variable.to_device(device),
             _ if self.deep => variable.deep_copy(),
             _ => Ok(variable.copy()),
         };

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use quadrel_core_tensor::{DType, Shape, Tensor};
 
-use crate::{Cloner, Init, Layer, Module, Part, Randomness, Visitor, Weight};
+use crate::{AxisList, Cloner, Init, Layer, Module, Part, Randomness, Sizes, Visitor, Weight};
 
 /// A type that `#[derive(Module)]` can search for weights and clone.
 #[diagnostic::on_unimplemented(
@@ -38,19 +38,22 @@ macro_rules! parts {
 }
 parts!(Weight: weight, Randomness: randomness, Layer: layer);
 
+/// Lets the derive copy these types, which hold no weights.
 macro_rules! plain {
-    ($($type:ty),*) => {$(
-        impl Field for $type {
-            fn visit_as(&self, _: &str, _: &mut Visitor<'_>) {}
+    ($($type:ty $(where const $n:ident)?),*) => {$(
+        impl$(<const $n: usize>)? $crate::Field for $type {
+            fn visit_as(&self, _: &str, _: &mut $crate::Visitor<'_>) {}
 
-            fn clone_field(&self, _: &mut Cloner) -> Self {
+            fn clone_field(&self, _: &mut $crate::Cloner) -> Self {
                 self.clone()
             }
         }
     )*};
 }
+#[allow(unused_imports)]
+pub(crate) use plain;
 plain!(bool, char, f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, String, &'static str);
-plain!(DType, Init, Shape);
+plain!(AxisList, DType, Init, Shape, Sizes<N> where const N);
 
 impl Field for Tensor {
     fn visit_as(&self, _: &str, _: &mut Visitor<'_>) {}

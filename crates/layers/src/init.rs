@@ -1,10 +1,15 @@
-use quadrel_core_tensor::{Device, Error, Result, Rng, Shape, Tensor};
+use std::fmt;
+use std::sync::Arc;
+
+use quadrel_core_tensor::{Device, Error, Result, Rng, Shape, Tensor, checked};
+
+use crate::expect;
 
 /// The standard deviation of a unit normal distribution that is cut off at two.
 const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
 
 /// How a weight gets its first value. Names and formulas are those of Keras's initializers.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are Keras's arguments")]
 pub enum Init {
@@ -14,8 +19,14 @@ pub enum Init {
     Ones,
     /// One value everywhere.
     Constant(f32),
-    /// A matrix with ones on its diagonal.
-    Identity,
+    /// This tensor, broadcast to the weight's shape. The layer keeps it, so
+    /// [`Weight::new`](crate::Weight::new) suits a large one better.
+    Tensor(Tensor),
+    /// A matrix with `gain` on its diagonal.
+    Identity { gain: f32 },
+    /// `gain` times a random matrix whose columns are orthonormal, or whose rows are if they are fewer. All
+    /// axes but the last count as rows.
+    Orthogonal { gain: f32 },
     /// Uniform between two values.
     RandomUniform { min: f32, max: f32 },
     /// Normal.
@@ -36,6 +47,20 @@ pub enum Init {
     LecunUniform,
     /// Truncated normal, with a variance of `1 / inputs`.
     LecunNormal,
+    /// What [`Init::custom`] makes.
+    Custom(Sampler),
+}
+
+/// The function of an [`Init::Custom`].
+#[derive(Clone)]
+pub struct Sampler(Arc<SamplerFunction>);
+
+type SamplerFunction = dyn Fn(&Shape, &Rng) -> Tensor + Send + Sync;
+
+impl fmt::Debug for Sampler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 /// Which connections [`Init::VarianceScaling`] counts.
@@ -61,8 +86,13 @@ pub enum Distribution {
 }
 
 impl Init {
+    /// An initializer of your own: `Init::custom(|shape, rng| rng.uniform(shape).log())`.
+    pub fn custom(sample: impl Fn(&Shape, &Rng) -> Tensor + Send + Sync + 'static) -> Self {
+        Self::Custom(Sampler(Arc::new(sample)))
+    }
+
     /// A tensor of this shape. The same seed gives the same values.
-    pub fn sample(self, shape: &Shape, seed: u64, device: &Device) -> Result<Tensor> {
+    pub fn sample(&self, shape: &Shape, seed: u64, device: &Device) -> Result<Tensor> {
         use Distribution::{Normal, TruncatedNormal, Uniform};
 
         self.validate(shape)?;
@@ -70,11 +100,16 @@ impl Init {
         let scaling = |scale, fan, distribution| {
             Self::VarianceScaling { scale, fan, distribution }.sample(shape, seed, device)
         };
-        Ok(match self {
+        Ok(match *self {
             Self::Zeros => Tensor::zeros(shape, device),
             Self::Ones => Tensor::ones(shape, device),
             Self::Constant(value) => Tensor::full(shape, value, device),
-            Self::Identity => Tensor::arange(shape[0], device).one_hot(shape[1]),
+            Self::Tensor(ref value) => fitted(value, shape, device)?,
+            Self::Custom(Sampler(ref sample)) => {
+                fitted(&checked(|| Ok(sample(shape, &rng()?)))?, shape, device)?
+            }
+            Self::Identity { gain } => Tensor::arange(shape[0], device).one_hot(shape[1]) * gain,
+            Self::Orthogonal { gain } => orthogonal(shape, &rng()?)? * gain,
             Self::RandomUniform { min, max } => rng()?.uniform(shape) * (max - min) + min,
             Self::RandomNormal { mean, stddev } => rng()?.normal(shape) * stddev + mean,
             Self::TruncatedNormal { mean, stddev } => rng()?.truncated_normal(shape) * stddev + mean,
@@ -95,9 +130,12 @@ impl Init {
         })
     }
 
-    fn validate(self, shape: &Shape) -> Result<()> {
-        let (valid, wanted) = match self {
-            Self::Identity => (shape.rank() == 2, "a weight that is a matrix"),
+    fn validate(&self, shape: &Shape) -> Result<()> {
+        let (valid, wanted) = match *self {
+            Self::Identity { gain } => (shape.rank() == 2 && gain.is_finite(), "a matrix, and a finite gain"),
+            Self::Orthogonal { gain } => {
+                (shape.rank() >= 2 && gain.is_finite(), "at least two axes, and a finite gain")
+            }
             Self::RandomUniform { min, max } => {
                 ((max - min).is_finite() && min <= max, "finite bounds in order")
             }
@@ -111,6 +149,37 @@ impl Init {
             .then_some(())
             .ok_or_else(|| Error::argument("initializer", wanted, format_args!("{self:?} for shape {shape}")))
     }
+}
+
+/// A value that the user gave, as a weight of this shape.
+fn fitted(value: &Tensor, shape: &Shape, device: &Device) -> Result<Tensor> {
+    value.check()?;
+    let fits = value.dtype().is_float() && value.shape().broadcast(shape).as_ref() == Some(shape);
+    let wanted = format_args!("floats that broadcast to {shape}");
+    expect::that(fits, "initializer", wanted, format_args!("{}", value.spec()))?;
+    Ok(value.to_device(device).broadcast_to(shape))
+}
+
+/// The orthogonal matrix nearest to a normal one. It is as uniformly distributed as the Q of a QR
+/// decomposition, and the Newton-Schulz iteration finds it by products alone.
+fn orthogonal(shape: &Shape, rng: &Rng) -> Result<Tensor> {
+    const MAX_ROUNDS: usize = 100;
+
+    let [rows, columns, _] = shape.around(shape.rank() - 1..shape.rank());
+    let (long, short) = (rows.max(columns), rows.min(columns));
+    // The iteration needs singular values below the root of 3. This leaves them below 1.
+    let mut x = rng.normal([long, short]) / ((long as f32).sqrt() + (short as f32).sqrt() + 4.0);
+    x.check()?;
+    let identity = Tensor::eye(short, x.device());
+    for _ in 0..MAX_ROUNDS {
+        let defect = &identity - x.matmul_transposed(&x, true, false);
+        x = x.matmul(&defect) * 0.5 + x;
+        // A round squares the defect.
+        if defect.count() == 0 || defect.abs().max(..).to_scalar::<f32>()? < 2e-5 {
+            break;
+        }
+    }
+    Ok(if rows < columns { x.t() } else { x }.reshape(shape))
 }
 
 impl Fan {

@@ -1,14 +1,14 @@
 use std::any::Any;
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use heck::ToSnakeCase;
 use parking_lot::Mutex;
 use quadrel_core_tensor::{Device, Error, Outputs, Result, Revision, Spec, Tensor, infer_specs};
 
-use crate::call::single;
+use crate::call::{Context, single};
 use crate::seeds::Seeds;
-use crate::{Call, Cloner, Module, Tensors};
+use crate::{Cloner, Module, Regularizer, Tensors};
 
 /// One owner's handle to a module, which any number of models may share.
 ///
@@ -39,6 +39,7 @@ pub(crate) struct Settings {
     /// Overrides the call's flag.
     pub training: Option<bool>,
     pub seeds: Option<Arc<Seeds>>,
+    pub activity_regularizer: Option<Arc<dyn Regularizer>>,
 }
 
 impl Core {
@@ -75,7 +76,7 @@ impl Layer {
 
     /// The name that it was given, or else its class in snake case.
     pub fn name(&self) -> String {
-        self.name.as_deref().map_or_else(|| self.class.to_snake_case(), str::to_owned)
+        self.name.as_deref().map_or_else(|| snake_case(self.class), str::to_owned)
     }
 
     /// Whether [`named`](IntoLayer::named) chose its name. A model numbers other layers' names to keep them apart.
@@ -116,7 +117,7 @@ impl Layer {
 
     /// Applies the layer, as in training or not, giving all its outputs.
     pub fn call(&self, inputs: impl Tensors, training: bool) -> Result<Outputs> {
-        Call::enter(self, None, &inputs.list(), training, None)
+        Context::new(training).enter(self, None, &inputs.list(), &RefCell::default())
     }
 
     /// Creates the weights for inputs of these specs, batch axis included, and gives the outputs' specs.
@@ -132,8 +133,8 @@ impl Layer {
         inputs: &[Spec],
         device: &Device,
     ) -> Result<Vec<Spec>> {
-        let seeds = self.core("build")?.settings().seeds;
-        infer_specs(inputs, device, |inputs| Call::enter(inner, Some(name), inputs, false, seeds))
+        let context = Context { seeds: self.core("build")?.settings().seeds, ..Context::new(false) };
+        infer_specs(inputs, device, |inputs| context.enter(inner, Some(name), inputs, &RefCell::default()))
     }
 
     /// Whether training updates the weights that this layer holds directly.
@@ -163,6 +164,13 @@ impl Layer {
         self.core.as_deref().ok_or_else(|| Error::Disposed { name: self.name(), call })
     }
 
+    fn edited(self, edit: impl FnOnce(&mut Settings)) -> Self {
+        if let Some(core) = &self.core {
+            core.edit(edit);
+        }
+        self
+    }
+
     pub(crate) fn with_core(&self, core: Option<Arc<Core>>) -> Self {
         Self { name: self.name.clone(), core, ..*self }
     }
@@ -179,12 +187,26 @@ impl Layer {
     }
 }
 
+/// As Keras names layers: `Conv2DTranspose` becomes `conv2d_transpose`.
+fn snake_case(class: &str) -> String {
+    let letters: Vec<_> = class.chars().collect();
+    let mut name = String::new();
+    for (index, letter) in letters.iter().enumerate() {
+        let is_lowercase = |index: usize| letters.get(index).is_some_and(|it| it.is_lowercase());
+        if index > 0 && letter.is_uppercase() && (is_lowercase(index - 1) || is_lowercase(index + 1)) {
+            name.push('_');
+        }
+        name.extend(letter.to_lowercase());
+    }
+    name
+}
+
 impl From<Box<dyn Module>> for Layer {
     fn from(module: Box<dyn Module>) -> Self {
         if let Some(layer) = module.as_layer() {
             return layer.share();
         }
-        let settings = Settings { trainable: true, training: None, seeds: None };
+        let settings = Settings { trainable: true, training: None, seeds: None, activity_regularizer: None };
         Self {
             name: None,
             name_is_given: false,
@@ -216,11 +238,12 @@ pub trait IntoLayer: Into<Layer> {
 
     /// Makes the weights and generators that it has yet to create reproducible, whatever model it is in.
     fn seeded(self, seed: u64) -> Layer {
-        let layer = self.into();
-        if let Some(core) = &layer.core {
-            core.edit(|settings| settings.seeds = Some(Arc::new(Seeds::new(seed))));
-        }
-        layer
+        self.into().edited(|settings| settings.seeds = Some(Arc::new(Seeds::new(seed))))
+    }
+
+    /// Adds this penalty on each of its outputs to the loss, divided by the batch size.
+    fn activity_regularizer(self, regularizer: impl Regularizer) -> Layer {
+        self.into().edited(|settings| settings.activity_regularizer = Some(Arc::new(regularizer)))
     }
 }
 

@@ -5,26 +5,39 @@
 // The derive names its traits as users see them, under `::quadrel`.
 extern crate self as quadrel;
 
+mod arguments;
 pub mod builtin;
 mod call;
 mod cloner;
+pub mod constraints;
+mod expect;
 mod field;
 mod init;
 mod layer;
+mod masks;
 mod module;
 mod ownership;
 mod parts;
+mod pass;
+pub mod regularizers;
 mod seeds;
+mod tensors;
 mod weight;
 
 pub use quadrel_derive::Module;
+use quadrel_derive::Options;
 
-pub use crate::call::{Apply, Call, Tensors};
+pub use crate::arguments::{AxisList, Sizes};
+pub use crate::call::{Apply, Call};
 pub use crate::cloner::Cloner;
+pub use crate::constraints::Constraint;
 pub use crate::field::Field;
-pub use crate::init::{Distribution, Fan, Init};
+pub use crate::init::{Distribution, Fan, Init, Sampler};
 pub use crate::layer::{IntoLayer, Layer, LayerId};
 pub use crate::module::{Forward, Module, Part, Visitor};
 pub use crate::ownership::{Disposal, Holding};
 pub use crate::parts::NamedWeight;
+pub use crate::pass::Pass;
+pub use crate::regularizers::Regularizer;
+pub use crate::tensors::Tensors;
 pub use crate::weight::{Randomness, Weight};

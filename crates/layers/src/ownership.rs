@@ -104,7 +104,7 @@ impl Rehearsal {
         let was_last = match part {
             Part::Layer(layer) => count_down(&mut self.layers, layer.id(), layer.ref_count()),
             Part::Weight(weight) => {
-                count_down(&mut self.weights, weight.address(), Arc::strong_count(&weight.0))
+                count_down(&mut self.weights, weight.address(), Arc::strong_count(&weight.cell))
             }
             Part::Randomness(_) => true,
         };

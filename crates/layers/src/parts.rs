@@ -1,9 +1,11 @@
 //! What can be done to everything inside a layer at once: listing, finding, setting and freezing.
 
+use std::sync::Arc;
+
 use quadrel_core_tensor::{Error, Result, Tensor, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{IntoLayer, Layer, LayerId, Part, Visitor, Weight};
+use crate::{IntoLayer, Layer, LayerId, Part, Regularizer, Visitor, Weight};
 
 /// A weight that has been built, as a layer or a model lists it.
 #[derive(Debug)]
@@ -15,6 +17,8 @@ pub struct NamedWeight {
     pub variable: Variable,
     /// Whether training updates it. A tied weight is frozen if any layer that holds it is.
     pub trainable: bool,
+    /// The penalty on it.
+    pub regularizer: Option<Arc<dyn Regularizer>>,
 }
 
 impl Layer {
@@ -72,11 +76,14 @@ impl Layer {
                 weights.push(NamedWeight {
                     path: path.into(),
                     variable: variable.share(),
-                    trainable: weight.0.learned,
+                    trainable: weight.cell.learned,
+                    regularizer: None,
                 });
                 weights.len() - 1
             });
-            weights[position].trainable &= holder.trainable();
+            let listed = &mut weights[position];
+            listed.trainable &= holder.trainable();
+            listed.regularizer = listed.regularizer.take().or_else(|| weight.regularizer.clone());
         });
         weights
     }

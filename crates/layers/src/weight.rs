@@ -1,10 +1,19 @@
 use std::sync::{Arc, OnceLock};
 
-use quadrel_core_tensor::{Result, Rng, Tensor, Variable};
+use quadrel_core_tensor::{Result, Rng, Shape, Tensor, Variable};
+
+use crate::{Constraint, Init, Regularizer};
 
 /// A module's weight. It starts empty, and [`Call::weight`](crate::Call::weight) fills it on first use.
+///
+/// Of several initializers, regularizers or constraints on weights that are tied, the first counts.
 #[derive(Debug)]
-pub struct Weight(pub(crate) Arc<WeightCell>);
+pub struct Weight {
+    pub(crate) cell: Arc<WeightCell>,
+    pub(crate) initializer: Option<Init>,
+    pub(crate) regularizer: Option<Arc<dyn Regularizer>>,
+    constraint: Option<Arc<dyn Constraint>>,
+}
 
 #[derive(Debug)]
 pub(crate) struct WeightCell {
@@ -30,23 +39,68 @@ impl Weight {
         Ok(Self::with(Some(Variable::new(value)?), true))
     }
 
+    /// How it gets its first value, in place of the default that its module gives to `Call::weight`.
+    pub fn initializer(self, initializer: Init) -> Self {
+        Self { initializer: Some(initializer), ..self }
+    }
+
+    /// A penalty on its value, which is added to the loss unless it is frozen.
+    pub fn regularizer(self, regularizer: impl Regularizer) -> Self {
+        Self { regularizer: Some(Arc::new(regularizer)), ..self }
+    }
+
+    /// What optimizers make it meet after each update.
+    pub fn constraint(self, constraint: impl Constraint) -> Self {
+        Self { constraint: Some(Arc::new(constraint)), ..self }
+    }
+
     /// The same weight, for another layer to hold. That ties the two, whether or not it has a value yet.
     pub fn share(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        self.with_cell(Arc::clone(&self.cell))
+    }
+
+    /// `other`, with this weight's options wherever it has none.
+    pub fn tied_to(self, other: Self) -> Self {
+        Self {
+            cell: other.cell,
+            initializer: other.initializer.or(self.initializer),
+            regularizer: other.regularizer.or(self.regularizer),
+            constraint: other.constraint.or(self.constraint),
+        }
     }
 
     /// Its variable, once it has been built.
     pub fn variable(&self) -> Option<&Variable> {
-        self.0.variable.get()
+        self.cell.variable.get()
     }
 
     pub(crate) fn with(variable: Option<Variable>, learned: bool) -> Self {
-        Self(Arc::new(WeightCell { variable: variable.map(OnceLock::from).unwrap_or_default(), learned }))
+        let cell = WeightCell { variable: variable.map(OnceLock::from).unwrap_or_default(), learned };
+        Self { cell: Arc::new(cell), initializer: None, regularizer: None, constraint: None }
+    }
+
+    /// The same options on another value.
+    pub(crate) fn with_cell(&self, cell: Arc<WeightCell>) -> Self {
+        let (regularizer, constraint) = (self.regularizer.clone(), self.constraint.clone());
+        Self { cell, initializer: self.initializer.clone(), regularizer, constraint }
+    }
+
+    /// Whether its regularizer and its constraint suit this shape.
+    pub(crate) fn check_options(&self, shape: &Shape) -> Result<()> {
+        self.regularizer.iter().try_for_each(|regularizer| regularizer.check(shape))?;
+        self.constraint.iter().try_for_each(|constraint| constraint.check(shape))
+    }
+
+    /// Hands its constraint to its variable, which is all that an optimizer sees.
+    pub(crate) fn constrain(&self, variable: &Variable) {
+        if let Some(constraint) = self.constraint.clone().filter(|_| !variable.has_constraint()) {
+            variable.set_constraint(move |value| constraint.project(value));
+        }
     }
 
     /// Tells it from other weights for as long as it lives.
     pub(crate) fn address(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        Arc::as_ptr(&self.cell).addr()
     }
 }
 

@@ -85,6 +85,10 @@ impl Forward for Container {
         }
         *self.seen_inputs.lock() = inputs.iter().map(|input| input.spec().clone()).collect();
         let outputs = Port::resolve(&topology.outputs, &inputs, |node| &values[node])?;
+        // An input that goes straight to an output keeps its mask too.
+        for output in &outputs {
+            call.mask(output).map_or(Ok(()), |mask| call.set_mask(output, mask))?;
+        }
         Ok(outputs.into_iter().cloned().collect())
     }
 }

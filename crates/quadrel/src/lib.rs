@@ -99,6 +99,7 @@ pub use crate::defaults::*;
 pub mod prelude {
     #[cfg(feature = "cpu")]
     pub use crate::Cpu;
+    pub use crate::constraints::*;
     #[cfg(feature = "wgpu")]
     pub use crate::gpu::Wgpu;
     pub use crate::layers::Activation::*;
@@ -106,6 +107,7 @@ pub mod prelude {
     pub use crate::losses::*;
     pub use crate::metrics::*;
     pub use crate::optimizers::{Adam, Optimizer, SGD};
+    pub use crate::regularizers::*;
     pub use crate::{
         Call, Cloner, DType, Device, Error, Forward, Init, IntoLayer, Layer, Model, Module, Outputs,
         Randomness, Result, Rng, Sequential, Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad,

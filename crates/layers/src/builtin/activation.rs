@@ -2,8 +2,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use quadrel_core_tensor::{Outputs, Result, Tensor};
 
-use super::expect_floats;
-use crate::{Call, Cloner, Forward, Module, Visitor};
+use crate::{Call, Cloner, Forward, Module, Visitor, expect};
 
 const SELU_ALPHA: f32 = 1.673_263_2;
 const SELU_SCALE: f32 = 1.050_701;
@@ -90,7 +89,8 @@ impl Activation {
 impl Forward for Activation {
     fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
         let [x] = call.inputs()?;
-        expect_floats(x, 0, "...")?;
+        expect::floats(x, .., "...")?;
+        call.keep_mask();
         Ok(self.apply(x).into())
     }
 }

@@ -1,7 +1,6 @@
 use quadrel_core_tensor::{Error, Outputs, Result, Shape};
 
-use super::{expect_floats, feature_axis};
-use crate::{Call, Forward, Init, Module, Weight};
+use crate::{Call, Forward, Init, Module, Weight, expect};
 
 /// Gives each feature mean 0 and variance 1, then a learned scale and offset.
 ///
@@ -81,14 +80,15 @@ impl BatchNormalization {
 impl Forward for BatchNormalization {
     fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
         let [x] = call.inputs()?;
-        expect_floats(x, 2, "batch, ..., features")?;
+        call.keep_mask();
+        expect::floats(x, 2.., "batch, ..., features")?;
         if !(0.0..=1.0).contains(&self.momentum) {
             return Err(Error::argument("momentum", "a number from 0 to 1", self.momentum));
         }
         if !(0.0..f32::INFINITY).contains(&self.epsilon) {
             return Err(Error::argument("epsilon", "a finite number of at least 0", self.epsilon));
         }
-        let axis = feature_axis(x, "axis", self.axis)?;
+        let axis = expect::feature_axis(x, "axis", self.axis)?;
         let others: Vec<_> = (0..x.rank()).filter(|&other| other != axis).collect();
         let along_axis: Shape =
             (axis..x.rank()).map(|own| if own == axis { x.dim(axis) } else { 1 }).collect();
@@ -97,8 +97,10 @@ impl Forward for BatchNormalization {
         let optional = |weight: &Option<Weight>, init| {
             weight.as_ref().map(|it| call.weight(it, features, init)).transpose()
         };
-        let (gamma, beta) =
-            (optional(&self.gamma, self.gamma_initializer)?, optional(&self.beta, self.beta_initializer)?);
+        let (gamma, beta) = (
+            optional(&self.gamma, self.gamma_initializer.clone())?,
+            optional(&self.beta, self.beta_initializer.clone())?,
+        );
         let moving_mean = call.variable(&self.moving_mean, features, Init::Zeros)?;
         let moving_variance = call.variable(&self.moving_variance, features, Init::Ones)?;
 

@@ -1,7 +1,6 @@
 use quadrel_core_tensor::{Error, Outputs, Result, Shape};
 
-use super::expect_floats;
-use crate::{Call, Forward, Module, Randomness};
+use crate::{Call, Forward, Module, Randomness, expect};
 
 /// In training, zeroes each element with probability `rate` and scales the rest to keep the mean.
 ///
@@ -42,7 +41,8 @@ impl Dropout {
 impl Forward for Dropout {
     fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
         let [x] = call.inputs()?;
-        expect_floats(x, 0, "...")?;
+        expect::floats(x, .., "...")?;
+        call.keep_mask();
         if !(0.0..1.0).contains(&self.rate) {
             return Err(Error::argument("rate", "at least 0 and less than 1", self.rate));
         }

@@ -2,7 +2,7 @@
 
 use quadrel_core_tensor::{Error, Outputs, Result, Shape, Tensor};
 
-use super::feature_axis;
+use crate::expect::feature_axis;
 use crate::{Call, Forward, Module};
 
 macro_rules! elementwise {

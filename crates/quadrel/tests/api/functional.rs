@@ -152,7 +152,7 @@ fn long_and_deep_models_need_little_stack() -> Result<()> {
     let device = device();
     let _check = device.leak_check();
     let x = normal([2, 2], 1, &device);
-    let layer = || Dense::new(2).kernel_initializer(Init::Identity);
+    let layer = || Dense::new(2).kernel_initializer(Init::Identity { gain: 1.0 });
     let long = (0..10_000).fold(Sequential::on(&device).input([2]), |model, _| model.add(layer()));
     let deep =
         (0..200).fold(Sequential::on(&device), |inner, _| Sequential::on(&device).add(inner).add(layer()));

@@ -148,7 +148,10 @@ fn initializers_have_the_variance_that_they_promise() -> Result<()> {
         let sample = init.sample(&[2, 2, 25, 100].into(), 0, &device)?;
         assert_within(&values(&sample.square().mean(..)), &[variance], 0.05, 0.0, &format!("{init:?}"));
     }
-    assert_close(&Init::Identity.sample(&[2, 3].into(), 0, &device)?, &[1.0, 0.0, 0.0, 0.0, 1.0, 0.0]);
+    assert_close(
+        &Init::Identity { gain: 1.0 }.sample(&[2, 3].into(), 0, &device)?,
+        &[1.0, 0.0, 0.0, 0.0, 1.0, 0.0],
+    );
     Ok(())
 }
 

@@ -91,7 +91,7 @@ fn a_target_network_never_costs_more_than_one_copy() -> Result<()> {
 #[test]
 fn a_tied_weight_gets_the_sum_of_its_gradients() -> Result<()> {
     let scene = Scene::new();
-    let first = dense().kernel_initializer(Init::Identity).named("first");
+    let first = dense().kernel_initializer(Init::Identity { gain: 1.0 }).named("first");
     let model = scene.sequential().add(&first).add(dense().kernel(first.weight("kernel")?));
     let (tape, x) = (Tape::start(), Tensor::ones([1, 4], &scene.device));
     let loss = model.apply(&x)?.sum(..);

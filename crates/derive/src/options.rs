@@ -1,0 +1,164 @@
+//! `#[derive(Options)]`.
+
+use proc_macro2::TokenStream as Tokens;
+use quote::{ToTokens, format_ident, quote};
+use syn::{
+    Data, DeriveInput, Error, Expr, Field, GenericArgument, Ident, Meta, PathArguments, Result, Token, Type,
+};
+
+#[derive(Default)]
+enum Role {
+    #[default]
+    Hidden,
+    Argument,
+    Option,
+    /// With the prefix of its options.
+    Weight(Ident),
+    Statistic,
+}
+
+#[derive(Default)]
+struct Declaration {
+    role: Role,
+    default: Option<Expr>,
+    into: bool,
+}
+
+pub fn expand(input: &DeriveInput) -> Result<Tokens> {
+    let Data::Struct(data) = &input.data else {
+        return Err(Error::new(input.ident.span(), "`Options` can be derived only for a struct"));
+    };
+    let (mut parameters, mut values, mut methods) = (Vec::new(), Vec::new(), Vec::new());
+    for field in &data.fields {
+        let name = field.ident.as_ref().ok_or_else(|| Error::new_spanned(field, "an option needs a name"))?;
+        let Declaration { role, default, into } = declaration(field, name)?;
+        let (taken, stored) = parameter(name, &field.ty, into);
+        let docs: Vec<_> = field.attrs.iter().filter(|attribute| attribute.path().is_ident("doc")).collect();
+
+        values.push(match (&role, &default) {
+            (Role::Argument, _) => quote!(#name: #stored),
+            (Role::Statistic, _) => quote!(#name: ::quadrel::Weight::non_trainable()),
+            (_, Some(default)) if into => quote!(#name: ::core::convert::Into::into(#default)),
+            (_, Some(default)) => quote!(#name: #default),
+            (_, None) => quote!(#name: ::core::default::Default::default()),
+        });
+        match role {
+            Role::Hidden => {}
+            Role::Argument => parameters.push(taken),
+            Role::Option => {
+                let fallback = docs.is_empty().then(|| format!("Keras's `{name}`.")).into_iter();
+                let default = default.iter().map(|value| {
+                    format!(" The default is `{}`.", value.to_token_stream().to_string().replace(' ', ""))
+                });
+                methods.push(quote! {
+                    #(#docs)* #(#[doc = #fallback])* #(#[doc = #default])*
+                    pub fn #name(self, #taken) -> Self {
+                        Self { #name: #stored, ..self }
+                    }
+                });
+            }
+            Role::Weight(prefix) => {
+                let tie = format!(" Uses this weight as `{name}`. A share of another layer's ties the two.");
+                methods.extend(WEIGHT_OPTIONS.map(|option| weight_option(name, &prefix, option)));
+                methods.push(quote! {
+                    #(#docs)* #[doc = #tie]
+                    pub fn #name(self, weight: ::quadrel::Weight) -> Self {
+                        Self { #name: self.#name.tied_to(weight), ..self }
+                    }
+                });
+            }
+            Role::Statistic => methods.push(weight_option(name, name, "initializer")),
+        }
+    }
+
+    let ident = &input.ident;
+    let (impl_generics, type_generics, where_clause) = input.generics.split_for_impl();
+    let default = parameters.is_empty().then(|| {
+        quote! {
+            impl #impl_generics ::core::default::Default for #ident #type_generics #where_clause {
+                fn default() -> Self {
+                    Self::new()
+                }
+            }
+        }
+    });
+    Ok(quote! {
+        #[automatically_derived]
+        #[allow(clippy::needless_update, reason = "a struct may have one field")]
+        impl #impl_generics #ident #type_generics #where_clause {
+            /// With Keras's defaults.
+            pub fn new(#(#parameters),*) -> Self {
+                Self { #(#values),* }
+            }
+
+            #(#methods)*
+        }
+
+        #default
+    })
+}
+
+const WEIGHT_OPTIONS: [&str; 3] = ["initializer", "regularizer", "constraint"];
+
+fn weight_option(weight: &Ident, prefix: &Ident, option: &str) -> Tokens {
+    let (ty, doc) = match option {
+        "initializer" => (quote!(::quadrel::Init), format!("How `{weight}` gets its first value.")),
+        "regularizer" => (quote!(impl ::quadrel::Regularizer), format!("A penalty on `{weight}`.")),
+        _ => (quote!(impl ::quadrel::Constraint), format!("What `{weight}` must meet after each update.")),
+    };
+    let (method, option) = (format_ident!("{prefix}_{option}"), format_ident!("{option}"));
+    quote! {
+        #[doc = #doc]
+        pub fn #method(self, #option: #ty) -> Self {
+            Self { #weight: self.#weight.#option(#option), ..self }
+        }
+    }
+}
+
+/// The parameter that sets a field of this type, and the field's value in terms of it.
+fn parameter(name: &Ident, ty: &Type, into: bool) -> (Tokens, Tokens) {
+    match inside_option(ty) {
+        Some(inner) => {
+            let (taken, stored) = parameter(name, inner, into);
+            (taken, quote!(::core::option::Option::Some(#stored)))
+        }
+        None if into => (quote!(#name: impl ::core::convert::Into<#ty>), quote!(#name.into())),
+        None => (quote!(#name: #ty), quote!(#name)),
+    }
+}
+
+fn inside_option(ty: &Type) -> Option<&Type> {
+    let Type::Path(path) = ty else { return None };
+    let segment = path.path.segments.last().filter(|segment| segment.ident == "Option")?;
+    let PathArguments::AngleBracketed(generics) = &segment.arguments else { return None };
+    let GenericArgument::Type(inner) = generics.args.first()? else { return None };
+    Some(inner)
+}
+
+fn declaration(field: &Field, name: &Ident) -> Result<Declaration> {
+    let mut declared = Declaration::default();
+    for attribute in &field.attrs {
+        declared.role = match attribute.path().get_ident().map(Ident::to_string).as_deref() {
+            Some("argument") => Role::Argument,
+            Some("option") => Role::Option,
+            _ => continue,
+        };
+        if matches!(attribute.meta, Meta::Path(_)) {
+            continue;
+        }
+        attribute.parse_nested_meta(|word| {
+            match word.path.require_ident()?.to_string().as_str() {
+                "default" => declared.default = Some(word.value()?.parse()?),
+                "into" => declared.into = true,
+                "weight" if word.input.peek(Token![=]) => {
+                    declared.role = Role::Weight(word.value()?.parse()?)
+                }
+                "weight" => declared.role = Role::Weight(name.clone()),
+                "statistic" => declared.role = Role::Statistic,
+                _ => return Err(word.error("expected `default = value`, `into`, `weight` or `statistic`")),
+            }
+            Ok(())
+        })?;
+    }
+    Ok(declared)
+}
