@@ -7,13 +7,16 @@
 
 mod arena;
 mod chain;
+mod conv;
 mod gemm;
 mod kernels;
 mod lower;
 mod memory;
 mod plan;
 mod pool;
+mod sequence;
 mod simd;
+mod window;
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -83,12 +86,17 @@ impl Backend for Cpu {
         Block::zeroed(bytes).map(Buffer::new)
     }
 
+    fn has_kernel(&self, _: &Op, _: &[&Spec]) -> bool {
+        true
+    }
+
     fn prepare(&self, graph: Graph) -> Result<Graph> {
+        let graph = conv::rewrite(&graph, self.level)?;
         copy_small_weights(&gemm::pack_weights(&graph, self.level)?)
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
-        Ok(Arc::new(lower::lower(graph, self)))
+        Ok(Arc::new(lower::lower(&conv::rewrite(graph, self.level)?, self)))
     }
 }
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::arena::{self, Lifetime};
 use crate::memory::CACHE_LINE;
 use crate::plan::{CpuPlan, Input, Place, ScheduledStep, Step};
-use crate::{Cpu, SimdLevel, chain, gemm, kernels};
+use crate::{Cpu, SimdLevel, chain, conv, gemm, kernels, sequence, window};
 
 /// Work of fewer cycles than this, about 10 µs, is done sooner alone than shared.
 const WORTH_SHARING: usize = 32_000;
@@ -100,7 +100,11 @@ impl<'a> Lowering<'a> {
             Op::Paste(ref spans) => kernels::paste(self, id, spans),
             Op::Gather(indexing) => kernels::gather(self, id, indexing),
             Op::Scatter { indexing, add } => kernels::scatter(self, id, indexing, add),
-            Op::Conv(_) | Op::MaxPool { .. } | Op::Unpool(_) | Op::Attention(_) | Op::Recurrent(_) => todo!(),
+            Op::Conv(ref conv) => conv::lower(self, id, conv, kernel),
+            Op::MaxPool { ref sweeps, .. } => window::max_pool(self, id, sweeps, kernel),
+            Op::Unpool(ref sweeps) => window::unpool(self, id, sweeps),
+            Op::Attention(attention) => sequence::attention(self, id, attention, kernel),
+            Op::Recurrent(recurrent) => sequence::recurrent(self, id, recurrent, kernel),
             Op::Input(_) | Op::Fill(..) | Op::Iota(_) => unreachable!("leaves are never computed"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
                 unreachable!("chained")
@@ -111,6 +115,10 @@ impl<'a> Lowering<'a> {
 
     pub fn level(&self) -> SimdLevel {
         self.cpu.level
+    }
+
+    pub fn threads(&self) -> usize {
+        self.cpu.pool.threads()
     }
 
     pub fn dtype(&self, id: NodeId) -> DType {
@@ -124,7 +132,7 @@ impl<'a> Lowering<'a> {
 
     /// How many tasks to cut this much work into. Results must not depend on the answer.
     pub fn parts(&self, cycles: usize) -> usize {
-        let threads = self.cpu.pool.threads();
+        let threads = self.threads();
         match cycles / (WORTH_SHARING / 2) {
             _ if threads == 1 => 1,
             parts if parts < threads => parts.max(1),
@@ -134,7 +142,8 @@ impl<'a> Lowering<'a> {
 
     /// Appends a step that takes about `cycles` on one core and needs `scratch_bytes` on each.
     pub fn emit(&mut self, step: impl Step + 'static, cycles: usize, scratch_bytes: usize) {
-        self.scratch_bytes = self.scratch_bytes.max(scratch_bytes.next_multiple_of(CACHE_LINE));
+        self.scratch_bytes =
+            self.scratch_bytes.max(scratch_bytes.min(isize::MAX as usize).next_multiple_of(CACHE_LINE));
         let tasks = step.tasks();
         self.steps.push(ScheduledStep {
             step: Box::new(step),
@@ -154,6 +163,11 @@ impl<'a> Lowering<'a> {
         let value = self.homes[id].unwrap_or_else(|| self.temporary(self.graph[id].spec.bytes()).value);
         self.homes[id] = Some(value);
         self.keep_alive(Place { value, offset: 0 })
+    }
+
+    /// The home of the kernel's result with such an op, if it has one.
+    pub fn sibling(&mut self, kernel: &Kernel, is_it: impl Fn(&Op) -> bool) -> Option<Place> {
+        kernel.nodes().find(|&id| is_it(&self.graph[id].op)).map(|id| self.home(id))
     }
 
     /// Whether an operand's elements are in memory already, side by side and in order.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use quadrel_graph::{Buffer, Error, Plan, Result};
 
-use crate::memory::Block;
+use crate::memory::{Block, CACHE_LINE};
 use crate::pool::Pool;
 
 /// An address that is known once a run's buffers are.
@@ -55,6 +55,11 @@ impl Frame<'_> {
         self.values[place.value].wrapping_add(place.offset).cast()
     }
 
+    #[inline(always)]
+    pub fn at_or_null<T>(self, place: Option<Place>) -> *mut T {
+        place.map_or(std::ptr::null_mut(), |place| self.at(place))
+    }
+
     /// This thread's working memory, from `offset` bytes on.
     #[inline(always)]
     pub fn scratch<T>(self, offset: usize) -> *mut T {
@@ -63,6 +68,21 @@ impl Frame<'_> {
 
     fn with_scratch_from(self, offset: usize) -> Self {
         Self { scratch: self.scratch(offset), ..self }
+    }
+}
+
+/// Lays out a step's scratch.
+#[derive(Default)]
+pub struct Regions {
+    pub bytes: usize,
+}
+
+impl Regions {
+    /// The offset of a new region, which starts a cache line.
+    pub fn take(&mut self, bytes: usize) -> usize {
+        let start = self.bytes;
+        self.bytes = start.saturating_add(bytes).saturating_add(CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+        start
     }
 }
 

@@ -3,7 +3,7 @@ use std::ops::Index;
 
 use smallvec::SmallVec;
 
-use crate::{Op, Result, Source, Spec};
+use crate::{Op, Result, Scalar, Source, Span, Spec};
 
 /// A node's position in its graph. Every node comes after its inputs.
 pub type NodeId = usize;
@@ -49,6 +49,23 @@ impl Graph {
         let spec = op.infer(&specs)?;
         drop(specs);
         Ok(self.push(Node { op, inputs: inputs.into(), spec }))
+    }
+
+    /// Adds operations of one input, each applied to the result of the one before.
+    pub fn pipe(&mut self, input: NodeId, ops: impl IntoIterator<Item = Op>) -> Result<NodeId> {
+        ops.into_iter().try_fold(input, |input, op| self.add(op, &[input]))
+    }
+
+    /// Adds `input` with this many zeros at the end of each of its first axes.
+    pub fn extend_with_zeros(&mut self, input: NodeId, extra: &[usize]) -> Result<NodeId> {
+        let Spec { mut shape, dtype } = self[input].spec.clone();
+        let spans = shape.iter().map(|&len| Span::from(0..len)).collect();
+        shape.iter_mut().zip(extra).for_each(|(len, extra)| *len += extra);
+        if shape == self[input].spec.shape {
+            return Ok(input);
+        }
+        let zeros = self.add(Op::Fill(Scalar::new(0.0, dtype), shape), &[])?;
+        self.add(Op::Paste(spans), &[zeros, input])
     }
 
     /// Assigns `value` to `input`.
@@ -103,7 +120,15 @@ impl Graph {
 
     /// The graph without the nodes that no output or update needs.
     pub fn pruned(&self) -> Self {
-        let mut needed = vec![false; self.nodes.len()];
+        self.keeping(vec![false; self.nodes.len()])
+    }
+
+    /// Like [`pruned`](Self::pruned), but a plan of it takes the same inputs.
+    pub fn without_unused(&self) -> Self {
+        self.keeping(self.nodes.iter().map(|node| matches!(node.op, Op::Input(_))).collect())
+    }
+
+    fn keeping(&self, mut needed: Vec<bool>) -> Self {
         let updated = self.updates.iter().flat_map(|update| [update.input, update.value]);
         self.outputs.iter().copied().chain(updated).for_each(|id| needed[id] = true);
         for (id, node) in self.nodes.iter().enumerate().rev() {

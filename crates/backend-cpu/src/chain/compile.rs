@@ -1,7 +1,7 @@
 //! Compiles a chain's nodes to accumulator code.
 
 use quadrel_graph::passes::Operand;
-use quadrel_graph::{Binary, DType, NodeId, Op, Stride};
+use quadrel_graph::{Binary, DType, NodeId, Op, Stride, Strided};
 use rustc_hash::FxHashMap;
 
 use super::interpret::{Instruction, ROWS, interpret};
@@ -19,6 +19,8 @@ pub enum Mode {
     Flat,
     /// Likewise, with the last value going to a reduction.
     Reduced,
+    /// Likewise, with this node's elements coming from the kernel that has just computed them.
+    After(NodeId),
     /// Over panels of the matrix `product`, which has this many columns.
     Epilogue { product: NodeId, columns: usize },
 }
@@ -74,7 +76,7 @@ impl<'a, 'b> Compiler<'a, 'b> {
     }
 
     pub fn chain(mut self, nodes: &[NodeId], stored: &[NodeId]) -> Chain {
-        if let Mode::Epilogue { product, .. } = self.mode {
+        if let Mode::After(product) | Mode::Epilogue { product, .. } = self.mode {
             let slot = self.add(Slot::Linked);
             self.saved.insert(product, slot);
         }
@@ -193,11 +195,31 @@ impl<'a, 'b> Compiler<'a, 'b> {
                 match self.mode {
                     _ if is_scalar(operand) => return Slot::Scalar(first, self.scratch(MAX_WIDTH)),
                     Mode::Epilogue { columns, .. } if is_row(operand, columns) => return Slot::Row(first),
-                    _ => Origin::Words(home),
+                    _ => match self.periodic(operand) {
+                        Some(slot) => return slot,
+                        None => Origin::Words(home),
+                    },
                 }
             }
         };
         Slot::Staged(Staged::new(origin, &operand.layout), self.scratch(BLOCK + SLACK))
+    }
+
+    /// One row that is repeated many times, such as a scale for each channel, is laid out once instead of for each block.
+    fn periodic(&mut self, operand: &Operand) -> Option<Slot> {
+        let [Stride { len: rows, step: 0 }, row @ Stride { len: period, step: 1 }] =
+            operand.layout.collapsed().axes[..]
+        else {
+            return None;
+        };
+        let width = self.lowering.level().width();
+        let reach = if width.is_multiple_of(period) { width } else { BLOCK };
+        let copies = Stride { len: 1 + reach.div_ceil(period), step: 0 };
+        (rows >= 4 * copies.len).then(|| {
+            let layout = Strided { offset: operand.layout.offset, axes: [copies, row][..].into() };
+            let place = self.lowering.dense(&Operand { node: operand.node, layout });
+            Slot::Periodic { place, period, stride: if reach == width { 0 } else { width } }
+        })
     }
 
     fn add(&mut self, slot: Slot) -> u8 {
@@ -227,7 +249,9 @@ impl<'a, 'b> Compiler<'a, 'b> {
         });
         Chain {
             cost: arithmetic.sum::<usize>() * 16 / level.lanes() + traffic.sum::<usize>(),
-            staged: slots.iter().any(|slot| matches!(slot, Slot::Staged(..) | Slot::Bools(..))),
+            staged: slots.iter().any(|slot| {
+                matches!(slot, Slot::Staged(..) | Slot::Bools(..) | Slot::Periodic { stride: 1.., .. })
+            }),
             interpreter: with_isa!(level, S => interpret::<S>),
             width: level.width(),
             code,

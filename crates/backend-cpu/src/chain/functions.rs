@@ -52,13 +52,6 @@ fn truth<S: Isa>(simd: S, mask: S::mask32s) -> S::f32s {
     mask.select(simd.splat(1.0), simd.splat(0.0))
 }
 
-#[inline(always)]
-fn hash<S: Isa>(mut bits: S::u32s) -> S::u32s {
-    bits = (bits ^ (bits >> 16)) * 0x85eb_ca6b;
-    bits = (bits ^ (bits >> 13)) * 0xc2b2_ae35;
-    bits ^ (bits >> 16)
-}
-
 /// `None` if the accumulator stays as it is.
 pub fn unary<S: Isa>(op: Unary, dtype: DType) -> Option<Instruction> {
     let function = match (op, dtype) {
@@ -125,7 +118,7 @@ pub fn binary<S: Isa>(op: Binary, dtype: DType, slot: u8) -> Instruction {
         (Binary::And, _) => vectors!(u32s, |_, a, b| a & b),
         (Binary::Or, _) => vectors!(u32s, |_, a, b| a | b),
         (Binary::Xor, _) => vectors!(u32s, |_, a, b| a ^ b),
-        (Binary::Hash, _) => vectors!(u32s, |_, a, b| hash::<S>(a ^ b)),
+        (Binary::Hash, _) => vectors!(u32s, |_, a, b| math::hash::<S>(a ^ b)),
     };
     Instruction::Call(function, Some(slot))
 }

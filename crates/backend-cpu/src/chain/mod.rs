@@ -38,6 +38,12 @@ enum Slot {
     Dense(Place),
     /// One row that applies to every row of a matrix.
     Row(Place),
+    /// A row of `period` elements, with copies after it: for a block or, if the stride is 0, for a row of a tile.
+    Periodic {
+        place: Place,
+        period: usize,
+        stride: usize,
+    },
     Constant(Box<Repeated>),
     /// One element in memory, repeated across a row of scratch.
     Scalar(Place, usize),
@@ -111,6 +117,18 @@ impl Chain {
         }
     }
 
+    /// Computes any number of consecutive elements. `linked` holds as many of the node that feeds the chain, if one does.
+    ///
+    /// # Safety
+    /// As for [`run_flat`](Self::run_flat).
+    #[inline]
+    pub unsafe fn run_linked(&self, frame: Frame<'_>, elements: Range<usize>, linked: *mut f32) {
+        for block in pieces(elements.clone(), if self.staged { BLOCK } else { elements.len() }) {
+            // SAFETY: the caller's promise.
+            unsafe { self.run_flat(frame, block.clone(), linked.wrapping_add(block.start - elements.start)) }
+        }
+    }
+
     /// Computes part of one panel of a matrix that is `stride` wide, from that part of its `product`.
     ///
     /// # Safety
@@ -154,6 +172,9 @@ impl Chain {
                     Stream::rows(frame.at::<f32>(place).wrapping_add(region.start), region.stride)
                 }
                 Slot::Row(place) => Stream::rows(frame.at::<f32>(place).wrapping_add(region.column), 0),
+                Slot::Periodic { place, period, stride } => {
+                    Stream::rows(frame.at::<f32>(place).wrapping_add(region.start % period), stride)
+                }
                 Slot::Constant(ref row) => Stream::rows(row.0.as_ptr().cast_mut().cast(), 0),
                 Slot::Scalar(place, at) => {
                     // SAFETY: the place holds one element, and the scratch a row.
@@ -206,10 +227,7 @@ impl Step for Elementwise {
     }
 
     unsafe fn run(&self, frame: Frame<'_>, task: usize) {
-        let at_once = if self.chain.staged { BLOCK } else { self.elements.each };
-        for elements in pieces(self.elements.range(task), at_once) {
-            // SAFETY: the caller's promise; this chain feeds no reduction.
-            unsafe { self.chain.run_flat(frame, elements, std::ptr::null_mut()) }
-        }
+        // SAFETY: the caller's promise; nothing is linked to this chain.
+        unsafe { self.chain.run_linked(frame, self.elements.range(task), std::ptr::null_mut()) }
     }
 }

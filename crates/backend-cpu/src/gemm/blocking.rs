@@ -10,7 +10,7 @@ use crate::lower::Lowering;
 use crate::plan::Split;
 
 /// The size of a panel that leaves room in L2 for what passes it.
-const PANEL_BYTES: usize = 256 << 10;
+pub const PANEL_BYTES: usize = 256 << 10;
 /// The size of an operand that stays in L1 whatever its strides.
 const SMALL_BYTES: usize = 16 << 10;
 /// With up to this many rows the right factor is read so few times that copying it cannot pay.

@@ -7,6 +7,15 @@ use crate::chain::{Chain, Compiler, Mode, is_row};
 use crate::lower::Lowering;
 use crate::plan::Place;
 
+/// What a kernel finishes at once.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Some rows of one panel, for [`Chain::run_panel`].
+    Panels,
+    /// Whole rows, for [`Chain::run_linked`].
+    Rows,
+}
+
 pub struct Epilogue<'a> {
     pub bias: Option<Place>,
     pub relu: bool,
@@ -18,7 +27,13 @@ pub struct Epilogue<'a> {
 }
 
 impl<'a> Epilogue<'a> {
-    pub fn new(lowering: &mut Lowering<'_>, id: NodeId, kernel: &'a Kernel, columns: usize) -> Self {
+    pub fn new(
+        lowering: &mut Lowering<'_>,
+        id: NodeId,
+        kernel: &'a Kernel,
+        columns: usize,
+        reach: Reach,
+    ) -> Self {
         let mut epilogue = Self { bias: None, relu: false, product: id, chain: None, unfused: &kernel.chain };
         if let Some(add) = epilogue.sole_reader(lowering, kernel, &Op::Binary(Binary::Add))
             && let Some(bias) = lowering.views.operands(add).into_iter().find(|operand| operand.node != id)
@@ -38,10 +53,16 @@ impl<'a> Epilogue<'a> {
         // Narrow rows would leave most of the interpreter's lanes empty.
         let wide = 2 * columns >= lowering.level().width();
         let (nodes, product) = (epilogue.unfused, epilogue.product);
-        if wide && !nodes.is_empty() && Compiler::fits_panels(lowering, nodes, &kernel.stored, columns) {
-            let compiler = Compiler::new(lowering, Mode::Epilogue { product, columns });
-            (epilogue.chain, epilogue.unfused) = (Some(compiler.chain(nodes, &kernel.stored)), &[]);
-        }
+        let mode = match reach {
+            _ if nodes.is_empty() => return epilogue,
+            Reach::Rows => Mode::After(product),
+            Reach::Panels if wide && Compiler::fits_panels(lowering, nodes, &kernel.stored, columns) => {
+                Mode::Epilogue { product, columns }
+            }
+            Reach::Panels => return epilogue,
+        };
+        (epilogue.chain, epilogue.unfused) =
+            (Some(Compiler::new(lowering, mode).chain(nodes, &kernel.stored)), &[]);
         epilogue
     }
 

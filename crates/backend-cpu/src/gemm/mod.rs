@@ -5,6 +5,7 @@
 
 mod blocking;
 mod epilogue;
+mod factor;
 mod narrow;
 mod product;
 mod routines;
@@ -15,14 +16,17 @@ use quadrel_graph::passes::Kernel;
 use quadrel_graph::{MatMul, NodeId, Shape, Strided};
 
 use self::blocking::Blocking;
-use self::epilogue::Epilogue;
+pub use self::blocking::PANEL_BYTES;
+pub use self::epilogue::{Epilogue, Reach};
+pub use self::factor::{Factor, Matrix, Outcome};
 use self::narrow::Narrow;
 use self::product::{MAX_WANTED, Product, STRIP_ROWS};
-use self::routines::Routines;
-pub use self::weights::pack_weights;
+pub use self::routines::Routines;
+pub use self::tile::{ROW_GRAIN, Strip};
+pub use self::weights::{pack_weights, panels};
 use crate::chain::{self, Chain};
 use crate::lower::Lowering;
-use crate::simd::{MAX_WIDTH, with_isa};
+use crate::simd::MAX_WIDTH;
 
 pub fn lower(lowering: &mut Lowering<'_>, id: NodeId, layout: MatMul, kernel: &Kernel) {
     let (level, operands) = (lowering.level(), lowering.views.operands(id));
@@ -46,7 +50,8 @@ pub fn lower(lowering: &mut Lowering<'_>, id: NodeId, layout: MatMul, kernel: &K
     }
 
     let blocking = Blocking::new(lowering, batch.count(), [m, k, n], layout.rhs);
-    let Epilogue { bias, relu, product, chain, unfused } = Epilogue::new(lowering, id, kernel, n);
+    let Epilogue { bias, relu, product, chain, unfused } =
+        Epilogue::new(lowering, id, kernel, n, Reach::Panels);
     let stays_hot = chain.is_some() && k <= blocking.depth && !kernel.stored.contains(&product);
     let hot_at = chain.as_ref().map_or(0, |chain| chain.scratch_bytes);
     let panel_at = hot_at + if stays_hot { STRIP_ROWS * MAX_WIDTH * size_of::<f32>() } else { 0 };
@@ -70,7 +75,7 @@ pub fn lower(lowering: &mut Lowering<'_>, id: NodeId, layout: MatMul, kernel: &K
         chain,
         hot_at,
         panel_at,
-        routines: with_isa!(level, S => Routines::new::<S>()),
+        routines: Routines::of(level),
     };
     if step.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
         lowering.emit(Narrow(step), cycles, Narrow::SCRATCH_BYTES);

@@ -96,6 +96,8 @@ impl Product {
                     rows: rows.len(),
                     columns: columns.len(),
                     depth: depth.len(),
+                    runs: &[0],
+                    a_rows: &[],
                     a: self.lhs(frame, block, rows.start),
                     a_strides: self.a_strides,
                     b,

@@ -1,8 +1,9 @@
 //! The inner routines of one SIMD level, chosen once so that the steps need not be generic.
 
 use super::tile::{self, Strip};
-use crate::simd::Isa;
+use crate::SimdLevel;
 use crate::simd::transpose::{Transposition, transpose};
+use crate::simd::{Isa, with_isa};
 
 /// A panel as the tile reads it: its start and the stride of its rows.
 pub type Panel = (*const f32, usize);
@@ -16,7 +17,11 @@ pub struct Routines {
 }
 
 impl Routines {
-    pub fn new<S: Isa>() -> Self {
+    pub fn of(level: SimdLevel) -> Self {
+        with_isa!(level, S => Self::new::<S>())
+    }
+
+    fn new<S: Isa>() -> Self {
         Self {
             lanes: S::LANES,
             width: S::WIDTH,

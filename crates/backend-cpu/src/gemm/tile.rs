@@ -16,8 +16,13 @@ pub struct Strip<'a> {
     pub rows: usize,
     /// At most a tile's width.
     pub columns: usize,
+    /// That of each run.
     pub depth: usize,
+    /// Where each run of depth starts within a row of `a`. In `b` they follow each other.
+    pub runs: &'a [usize],
     pub a: *const f32,
+    /// Where each row of `a` starts, unless they are evenly spaced and this is empty.
+    pub a_rows: &'a [usize],
     /// From one row of `a` to the next, and from one depth to the next.
     pub a_strides: [usize; 2],
     /// Each row is readable up to a whole number of vectors.
@@ -39,12 +44,14 @@ impl Strip<'_> {
     /// One of no depth, which leaves `c` as it is.
     pub fn of([rows, columns]: [usize; 2], c: *mut f32, c_stride: usize) -> Self {
         let (a, b, bias) = (ptr::null(), ptr::null(), ptr::null());
-        let (depth, a_strides, b_stride, relu, wanted, wanted_stride) = Default::default();
+        let (depth, a_strides, b_stride, relu, wanted, wanted_stride, a_rows) = Default::default();
         Self {
             rows,
             columns,
             depth,
+            runs: &[0],
             a,
+            a_rows,
             a_strides,
             b,
             b_stride,
@@ -131,17 +138,23 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         if strip.resume {
             each!(|row, vector| sums[row][vector] = simd.load_first(lanes(vector), c(row, vector)));
         }
+        let starts: [_; ROWS] = match strip.a_rows {
+            [] => array::from_fn(|row| (first + row) * a_row),
+            listed => *listed.as_ptr().add(first).cast(),
+        };
         // Hidden from the optimizer, which would otherwise derive each row's address from the last, in series.
-        let a: [_; ROWS] = black_box(array::from_fn(|row| strip.a.wrapping_add((first + row) * a_row)));
-        let (mut at, mut b) = (0, strip.b);
-        for _ in 0..strip.depth {
-            let mut across = [simd.splat(0.0); VECTORS];
-            for vector in 0..VECTORS {
-                across[vector] = simd.load(b.add(vector * S::LANES));
+        let a: [_; ROWS] = black_box(array::from_fn(|row| strip.a.wrapping_add(starts[row])));
+        let mut b = strip.b;
+        for &(mut at) in strip.runs {
+            for _ in 0..strip.depth {
+                let mut across = [simd.splat(0.0); VECTORS];
+                for vector in 0..VECTORS {
+                    across[vector] = simd.load(b.add(vector * S::LANES));
+                }
+                each!(|row, vector| sums[row][vector] =
+                    simd.splat(*a[row].add(at)).mul_add(across[vector], sums[row][vector]));
+                (at, b) = (at + a_depth, b.wrapping_add(b_stride));
             }
-            each!(|row, vector| sums[row][vector] =
-                simd.splat(*a[row].add(at)).mul_add(across[vector], sums[row][vector]));
-            (at, b) = (at + a_depth, b.wrapping_add(b_stride));
         }
         if !strip.bias.is_null() {
             each!(|row, vector| sums[row][vector] +=

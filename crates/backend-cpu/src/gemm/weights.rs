@@ -1,5 +1,5 @@
 use quadrel_graph::passes::stable_nodes;
-use quadrel_graph::{DType, Graph, MatMul, NodeId, Op, Result, Rhs, Scalar, Span};
+use quadrel_graph::{Graph, MatMul, NodeId, Op, Result, Rhs};
 
 use crate::SimdLevel;
 
@@ -14,26 +14,22 @@ pub fn pack_weights(graph: &Graph, level: SimdLevel) -> Result<Graph> {
             && let [_, _] = graph[weights].spec.shape[..]
             && graph[weights].spec.bytes() > 0
         {
-            let (_, [_, columns]) = layout.rhs_dims(&graph[weights].spec.shape);
-            let width = columns.next_multiple_of(level.lanes()).min(level.width());
-            node.inputs[1] = panels(packed, node.inputs[1], layout, width)?;
+            let (_, [depth, columns]) = layout.rhs_dims(&graph[weights].spec.shape);
+            let upright = (layout.rhs == Rhs::Transposed).then(|| Op::Transpose([1, 0][..].into()));
+            let one_group = upright.into_iter().chain([Op::Reshape([depth, 1, columns].into())]);
+            let weights = packed.pipe(node.inputs[1], one_group)?;
+            node.inputs[1] = panels(packed, weights, level)?;
             node.op = Op::MatMul(MatMul { rhs: Rhs::Panels(columns), ..layout });
         }
         packed.keep(node)
     })
 }
 
-fn panels(graph: &mut Graph, mut weights: NodeId, layout: MatMul, width: usize) -> Result<NodeId> {
-    let (_, [depth, columns]) = layout.rhs_dims(&graph[weights].spec.shape);
-    if layout.rhs == Rhs::Transposed {
-        weights = graph.add(Op::Transpose([1, 0][..].into()), &[weights])?;
-    }
-    let count = columns.div_ceil(width);
-    if count * width > columns {
-        let zeros = graph.add(Op::Fill(Scalar::new(0.0, DType::F32), [depth, count * width].into()), &[])?;
-        weights =
-            graph.add(Op::Paste(vec![Span::from(0..depth), Span::from(0..columns)]), &[zeros, weights])?;
-    }
-    let cut = graph.add(Op::Reshape([depth, count, width].into()), &[weights])?;
-    graph.add(Op::Transpose([1, 0, 2][..].into()), &[cut])
+/// Cuts each group of `[depth, groups, columns]` into zero-padded panels, giving `[panels, depth, width]`.
+pub fn panels(graph: &mut Graph, weights: NodeId, level: SimdLevel) -> Result<NodeId> {
+    let [depth, groups, columns] = graph[weights].spec.shape.around(1..2);
+    let width = columns.next_multiple_of(level.lanes()).min(level.width());
+    let padded = graph.extend_with_zeros(weights, &[0, 0, columns.next_multiple_of(width) - columns])?;
+    let cut = Op::Reshape([depth, groups * columns.div_ceil(width), width].into());
+    graph.pipe(padded, [cut, Op::Transpose([1, 0, 2][..].into())])
 }

@@ -5,6 +5,7 @@ mod cumsum;
 mod index;
 mod reduce;
 mod runs;
+mod shares;
 mod softmax;
 mod top_k;
 
@@ -13,5 +14,6 @@ pub use self::cumsum::cumsum;
 pub use self::index::{gather, scatter};
 pub use self::reduce::reduce;
 pub use self::runs::Runs;
+pub use self::shares::Shares;
 pub use self::softmax::softmax;
 pub use self::top_k::top_k;

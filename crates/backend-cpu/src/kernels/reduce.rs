@@ -17,13 +17,24 @@ use crate::simd::{Isa, MAX_LANES, MAX_VECTORS, math, with_isa};
 const SEGMENT_ROWS: usize = 256;
 
 pub fn reduce(lowering: &mut Lowering<'_>, id: NodeId, op: Reduction, axes: Range<usize>, chain: &[NodeId]) {
-    let [outer, mut len, inner] = lowering.input(id, 0).spec.shape.around(axes);
-    let kernels = with_isa!(lowering.level(), S => Kernels::new::<S>(op, lowering.dtype(id)));
-    let mut input = if chain.is_empty() || len == 0 {
+    let sizes @ [_, len, _] = lowering.input(id, 0).spec.shape.around(axes);
+    let input = if chain.is_empty() || len == 0 {
         Input::Memory(lowering.dense_inputs::<1>(id)[0])
     } else {
         Input::Chain(Compiler::new(lowering, Mode::Reduced).chain(chain, &[]))
     };
+    fold(lowering, id, op, input, sizes);
+}
+
+/// Makes node `id` the reduction of `input`.
+pub fn fold(
+    lowering: &mut Lowering<'_>,
+    id: NodeId,
+    op: Reduction,
+    mut input: Input,
+    [outer, mut len, inner]: [usize; 3],
+) {
+    let kernels = with_isa!(lowering.level(), S => Kernels::new::<S>(op, lowering.dtype(id)));
     loop {
         let segments = Split { count: len, each: if inner == 1 { BLOCK } else { SEGMENT_ROWS } };
         let results = segments.parts().max(1);
@@ -46,7 +57,7 @@ pub fn reduce(lowering: &mut Lowering<'_>, id: NodeId, op: Reduction, axes: Rang
     }
 }
 
-enum Input {
+pub enum Input {
     Memory(Place),
     Chain(Chain),
 }

@@ -61,6 +61,19 @@ pub fn flush<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     (x.to_bits() & f32::INFINITY.to_bits()).simd_eq(0).select(simd.splat(0.0), x)
 }
 
+/// Zeroes what is so small that its products with ordinary numbers would be subnormal.
+#[inline(always)]
+pub fn flush_faint<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
+    x.abs().simd_lt(f32::MIN_POSITIVE / f32::EPSILON).select(simd.splat(0.0), x)
+}
+
+#[inline(always)]
+pub fn hash<S: Isa>(mut bits: S::u32s) -> S::u32s {
+    bits = (bits ^ (bits >> 16)) * 0x85eb_ca6b;
+    bits = (bits ^ (bits >> 13)) * 0xc2b2_ae35;
+    bits ^ (bits >> 16)
+}
+
 /// `n` and `p` such that `exp(x) = 2^n (1 + p)`.
 #[inline(always)]
 fn exp_parts<S: Isa>(simd: S, x: S::f32s) -> (S::i32s, S::f32s) {
@@ -85,6 +98,14 @@ pub fn exp<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     // Scaling in two steps reaches both the subnormals and infinity.
     let half = n >> 1;
     (p + 1.0) * power_of_two::<S>(half) * power_of_two::<S>(n - half)
+}
+
+/// For `x` up to 0, beside a term of 1: what would vanish in a sum with that, and be slow as a subnormal, is zero.
+#[inline(always)]
+pub fn exp_of_negative<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
+    let (n, p) = exp_parts(simd, x);
+    let scale = power_of_two::<S>(n);
+    x.simd_lt(-60.0).select(simd.splat(0.0), p.mul_add(scale, scale))
 }
 
 /// Good for `x` from -20 to 20.

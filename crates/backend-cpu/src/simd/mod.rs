@@ -134,12 +134,16 @@ pub trait Isa: Simd {
         Self::f32s::splat(self, value)
     }
 
+    #[inline(always)]
+    fn lane_numbers(self) -> Self::i32s {
+        const NUMBERS: [i32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+        Self::i32s::from_slice(self, &NUMBERS[..Self::LANES])
+    }
+
     /// `vector`, with `filler` from lane `count` on.
     #[inline(always)]
     fn keep_first(self, count: usize, vector: Self::f32s, filler: f32) -> Self::f32s {
-        const INDICES: [i32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-        let kept = Self::i32s::from_slice(self, &INDICES[..Self::LANES]).simd_lt(count as i32);
-        kept.select(vector, self.splat(filler))
+        self.lane_numbers().simd_lt(count as i32).select(vector, self.splat(filler))
     }
 
     /// # Safety

@@ -1,5 +1,5 @@
 use super::{FLOAT, Inferred, common_type, indexable};
-use crate::{Attention, AttentionPart, DType, Recurrent, RecurrentPart, Shape, Spec};
+use crate::{Attention, AttentionPart, CellKind, DType, Recurrent, RecurrentPart, Shape, Spec};
 
 pub fn attention(attention: Attention, inputs: &[&Spec]) -> Inferred {
     let masks = attention.masks(inputs.len());
@@ -47,6 +47,7 @@ pub fn recurrent(Recurrent { cell, part, .. }: Recurrent, inputs: &[&Spec]) -> I
                 .into(),
         );
     };
+    ensure!(part != RecurrentPart::ProductGradient || cell == CellKind::Gru, "only a GRU has that part");
     let floats = |shape: &[usize]| Spec::new(shape, DType::F32);
     let [width, kept] = [cell.gates(), cell.kept()].map(|blocks| units.saturating_mul(blocks));
     let (x, gates) = (floats(&[steps, batch, width]), floats(&[steps, batch, kept]));

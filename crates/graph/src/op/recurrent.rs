@@ -77,7 +77,7 @@ pub enum RecurrentPart {
     Gates,
     /// The gradient of `x`.
     InputGradient,
-    /// The gradient of each step's product. Only a GRU's differs from that of `x`.
+    /// The gradient of each step's product. Only a GRU has it: in other cells it is that of `x`.
     ProductGradient,
     /// The gradient of the initial states.
     InitialGradient,

@@ -164,7 +164,7 @@ fn taps(sweeps: &Sweeps, place: &[usize]) -> Vec<[usize; 2]> {
 }
 
 /// Visits every product of an input, a weight and an output, and adds two of its factors to the third.
-fn convolve(Conv { sweeps, groups, gives }: &Conv, inputs: &[&Array], spec: &Spec) -> Vec<f64> {
+fn convolve(Conv { sweeps, groups, gives, .. }: &Conv, inputs: &[&Array], spec: &Spec) -> Vec<f64> {
     let [first, second] = gives.others().map(|role| role as usize);
     let mut shapes = [&spec.shape; 3];
     (shapes[first], shapes[second]) = (&inputs[0].spec.shape, &inputs[1].spec.shape);

@@ -1,0 +1,214 @@
+//! The convolution itself: pixels are rows, and taps and channels are depth.
+
+use std::ops::Range;
+use std::ptr;
+
+use quadrel_graph::passes::Kernel;
+use quadrel_graph::{Conv, NodeId, pieces};
+
+use super::Sizes;
+use super::slabs::Slabs;
+use crate::chain::{Chain, Stream};
+use crate::gemm::{Epilogue, PANEL_BYTES, ROW_GRAIN, Reach, Routines, Strip};
+use crate::lower::Lowering;
+use crate::plan::{Frame, Place, Regions, Split, Step};
+
+/// The input of a slab, which shares L2 with the weights that pass it.
+const SLAB_BYTES: usize = 128 << 10;
+/// The results that are finished at once, and are still in L1 for the epilogue.
+const STRIP_ELEMENTS: usize = 4096;
+
+/// Returns the nodes of the kernel's chain that it leaves undone.
+pub fn lower<'a>(
+    lowering: &mut Lowering<'_>,
+    id: NodeId,
+    conv: &Conv,
+    sizes: Sizes,
+    kernel: &'a Kernel,
+) -> &'a [NodeId] {
+    let (routines, Sizes { batch, channels, filters }) = (Routines::of(lowering.level()), sizes);
+    let [panel_count, depth, width] = lowering.input(id, 1).spec.shape.around(1..2);
+    let pixels = lowering.graph[id].spec.shape.count() / filters;
+    let cycles = (pixels + 5).saturating_mul(depth * panel_count * width / lowering.level().lanes()) / 2;
+
+    // Tasks that differ in their pixels each fetch all the weights, and those that differ in their filters all the input.
+    let (parts, panel_bytes) = (lowering.parts(cycles), depth * width * size_of::<f32>());
+    let heavy = panel_count * panel_bytes > 2 * PANEL_BYTES;
+    let by_filters = if heavy && filters * depth > pixels * channels { parts } else { 1 };
+    let fitting = Split::new(panel_count, panel_count.div_ceil((PANEL_BYTES / panel_bytes.max(1)).max(1)), 1);
+    let columns = Split::new(panel_count, by_filters, 1);
+    let cached = (SLAB_BYTES / size_of::<f32>() / channels.max(1)).clamp(if heavy { 384 } else { 96 }, 2048);
+    let by_pixels = parts.div_ceil(columns.parts());
+    let slabs = Slabs::new(&conv.sweeps, batch, channels, cached.min(pixels / by_pixels).max(ROW_GRAIN));
+    let rows = Split::new(slabs.count(), by_pixels, 1);
+    let columns = Split::new(panel_count, parts.div_ceil(rows.parts()), 1);
+    let band = fitting.each.min(columns.each);
+
+    let limit = PANEL_BYTES / size_of::<f32>() / width;
+    let (runs, run) = runs(slabs.taps(), channels / conv.groups, limit);
+    let blocks = Split::new(runs.len(), depth.div_ceil(limit).max(1), 1);
+
+    let reach = if band == panel_count { Reach::Rows } else { Reach::Panels };
+    let Epilogue { bias, relu, product, chain, unfused } =
+        Epilogue::new(lowering, id, kernel, filters, reach);
+    let stays_hot = chain.is_some() && blocks.parts() == 1 && !kernel.stored.contains(&product);
+    let hot_columns = if reach == Reach::Rows { filters } else { width };
+    let strip_rows = (STRIP_ELEMENTS / hot_columns / ROW_GRAIN).max(1) * ROW_GRAIN;
+    let mut scratch = Regions { bytes: chain.as_ref().map_or(0, |chain| chain.scratch_bytes) };
+    let hot_at = scratch.take(usize::from(stays_hot) * strip_rows * hot_columns * size_of::<f32>());
+    let slab_at = scratch.take(slabs.scratch_bytes);
+    let cycles = cycles + chain.as_ref().map_or(0, |chain| chain.cycles(pixels * filters));
+
+    let (each, inputs) = (filters / conv.groups, channels / conv.groups);
+    let panels = (0..conv.groups).flat_map(|group| {
+        pieces(group * each..(group + 1) * each, width)
+            .map(move |filters| Panel { channel: group * inputs, filters })
+    });
+    let step = Convolution {
+        inputs: lowering.dense_inputs(id),
+        output: (!stays_hot).then(|| lowering.home(product)),
+        panels: panels.collect(),
+        panel_size: [depth, width],
+        filters,
+        slabs,
+        runs,
+        run,
+        rows,
+        columns,
+        band,
+        blocks,
+        strip_rows,
+        bias,
+        relu,
+        chain,
+        reach,
+        hot_at,
+        slab_at,
+        routines,
+    };
+    lowering.emit(step, cycles, scratch.bytes);
+    unfused
+}
+
+/// A window as runs of consecutive elements: where each starts, and their common length, within `limit` if it can be.
+fn runs(taps: Vec<usize>, channels: usize, limit: usize) -> (Vec<usize>, usize) {
+    let joined = taps.chunk_by(|&tap, &next| tap + channels == next).map(<[_]>::len).min().unwrap_or(1);
+    let joined = if taps.chunks(joined).all(|run| run[0] + (joined - 1) * channels == run[run.len() - 1]) {
+        joined
+    } else {
+        1
+    };
+    let whole = joined * channels;
+    let len = (limit / 4..=limit).rfind(|len| whole > limit && whole.is_multiple_of(*len)).unwrap_or(whole);
+    let starts = taps.iter().step_by(joined).flat_map(|&tap| (tap..tap + whole.max(1)).step_by(len.max(1)));
+    (starts.collect(), len)
+}
+
+/// As many filters of one group as the tile is wide.
+struct Panel {
+    /// The first that the group reads.
+    channel: usize,
+    filters: Range<usize>,
+}
+
+struct Convolution {
+    /// The images and the packed weights.
+    inputs: [Place; 2],
+    /// `None` if only the chain needs the product, which then never leaves scratch.
+    output: Option<Place>,
+    panels: Vec<Panel>,
+    panel_size: [usize; 2],
+    filters: usize,
+    slabs: Slabs,
+    runs: Vec<usize>,
+    run: usize,
+    /// The tasks' slabs and panels.
+    rows: Split,
+    columns: Split,
+    /// The panels, and the runs, that stay in L2 together.
+    band: usize,
+    blocks: Split,
+    strip_rows: usize,
+    bias: Option<Place>,
+    relu: bool,
+    chain: Option<Chain>,
+    reach: Reach,
+    /// Offsets in scratch, of a strip of the product and of a padded slab.
+    hot_at: usize,
+    slab_at: usize,
+    routines: Routines,
+}
+
+impl Step for Convolution {
+    fn tasks(&self) -> usize {
+        self.rows.parts() * self.columns.parts()
+    }
+
+    unsafe fn run(&self, frame: Frame<'_>, task: usize) {
+        let rows = self.rows.parts();
+        for slab in self.rows.range(task % rows) {
+            let pixels = self.slabs.pixels(slab);
+            // SAFETY: the caller's promise. These pixels of these panels are the task's own, and blocks go in order.
+            unsafe {
+                let image = self.slabs.read(slab, frame.at(self.inputs[0]), frame.scratch(self.slab_at));
+                for band in pieces(self.columns.range(task / rows), self.band) {
+                    for block in pieces(0..self.runs.len(), self.blocks.each) {
+                        for strip in pieces(pixels.clone(), self.strip_rows) {
+                            let windows = &self.slabs.windows[strip.start - pixels.start..];
+                            self.multiply(frame, image, windows, strip, band.clone(), block.clone());
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Convolution {
+    /// # Safety
+    /// As for [`Step::run`], with the pixels' `windows` inside `image` and their earlier blocks done.
+    #[inline]
+    unsafe fn multiply(
+        &self,
+        frame: Frame<'_>,
+        image: *const f32,
+        windows: &[usize],
+        pixels: Range<usize>,
+        band: Range<usize>,
+        block: Range<usize>,
+    ) {
+        let ([depth, width], n, last) = (self.panel_size, self.filters, block.end == self.runs.len());
+        let (chain, bias) = (self.chain.as_ref().filter(|_| last), self.bias.filter(|_| last));
+        let results = |column: usize| match (self.output, self.reach) {
+            (Some(output), _) => (frame.at::<f32>(output).wrapping_add(pixels.start * n + column), n),
+            (None, Reach::Rows) => (frame.scratch::<f32>(self.hot_at).wrapping_add(column), n),
+            (None, Reach::Panels) => (frame.scratch(self.hot_at), width),
+        };
+        // SAFETY: the caller's promise, and scratch holds a strip if there is no output.
+        unsafe {
+            for index in band {
+                let Panel { channel, ref filters } = self.panels[index];
+                let (c, c_stride) = results(filters.start);
+                (self.routines.multiply)(&Strip {
+                    depth: self.run,
+                    runs: &self.runs[block.clone()],
+                    a: image.wrapping_add(channel),
+                    a_strides: [0, 1],
+                    a_rows: windows,
+                    b: frame.at::<f32>(self.inputs[1]).add((index * depth + block.start * self.run) * width),
+                    b_stride: width,
+                    resume: block.start > 0,
+                    bias: bias.map_or(ptr::null(), |bias| frame.at::<f32>(bias).add(filters.start)),
+                    relu: self.relu && last,
+                    ..Strip::of([pixels.len(), filters.len()], c, c_stride)
+                });
+                if let (Some(chain), Reach::Panels) = (chain, self.reach) {
+                    chain.run_panel(frame, pixels.clone(), filters.clone(), n, Stream::rows(c, c_stride));
+                }
+            }
+            if let (Some(chain), Reach::Rows) = (chain, self.reach) {
+                chain.run_linked(frame, pixels.start * n..pixels.end * n, results(0).0);
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Brings every convolution into a form that has a kernel. Doing it twice changes nothing.
+
+use quadrel_graph::{
+    Conv, Graph, Node, NodeId, Op, Reduction, Result, Role, Scalar, Shape, Span, Sweep, Sweeps,
+};
+
+use super::{Sizes, transposed};
+use crate::SimdLevel;
+use crate::gemm::panels;
+
+pub fn rewrite(graph: &Graph, level: SimdLevel) -> Result<Graph> {
+    let rewritten = graph.rewrite(|new, id, node| match &node.op {
+        Op::Conv(conv) if conv.panels.is_none() => {
+            let inputs = [node.inputs[0], node.inputs[1]];
+            if inputs.iter().any(|&input| new[input].spec.bytes() == 0) {
+                return new.add(Op::Fill(0.0.into(), node.spec.shape), &[]);
+            }
+            add(new, conv.clone(), inputs, Sizes::of(graph, conv, id), level)
+        }
+        _ => new.keep(node),
+    })?;
+    Ok(rewritten.without_unused())
+}
+
+fn add(
+    graph: &mut Graph,
+    mut conv: Conv,
+    mut inputs: [NodeId; 2],
+    sizes: Sizes,
+    level: SimdLevel,
+) -> Result<NodeId> {
+    if conv.gives != Role::Input {
+        absorb_padding(graph, &mut conv.sweeps, &mut inputs[0]);
+    }
+    if sizes.is_depthwise(&conv) {
+        return graph.add(Op::Conv(conv), &inputs);
+    }
+    if sizes.channels == conv.groups && conv.groups > 1 && sizes.filters / conv.groups < level.lanes() / 2 {
+        return with_repeated_channels(graph, conv, inputs, sizes);
+    }
+    match conv.gives {
+        Role::Kernel => graph.add(Op::Conv(conv), &inputs),
+        Role::Output => packed(graph, conv, inputs, level),
+        Role::Input => {
+            transposed::as_convolutions(graph, &conv, inputs, |graph, conv, x| packed(graph, conv, x, level))
+        }
+    }
+}
+
+/// Reads an image in place of a copy that is padded with zeros.
+fn absorb_padding(graph: &Graph, sweeps: &mut Sweeps, image: &mut NodeId) {
+    let Node { op: Op::Paste(spans), inputs, spec } = &graph[*image] else { return };
+    let is_whole = |axis: usize| spans[axis] == Span::from(0..spec.shape[axis]);
+    let zeros = matches!(graph[inputs[0]].op, Op::Fill(value, _) if value == Scalar::from(0.0));
+    if zeros
+        && is_whole(0)
+        && is_whole(spans.len() - 1)
+        && spans.iter().all(|span| span.step == 1 && span.len > 0)
+    {
+        for (sweep, span) in sweeps.0.iter_mut().zip(&spans[1..]) {
+            *sweep = Sweep { input: span.len, before: sweep.before + span.start, ..*sweep };
+        }
+        *image = inputs[1];
+    }
+}
+
+/// A depthwise convolution with a few filters for each channel is a plain one over as many copies of the channel.
+fn with_repeated_channels(
+    graph: &mut Graph,
+    conv: Conv,
+    [first, second]: [NodeId; 2],
+    sizes: Sizes,
+) -> Result<NodeId> {
+    let image = [&[sizes.batch][..], &conv.sweeps.lengths(|sweep| sweep.input)].concat();
+    let ending = |last: &[usize]| Shape::from([&image, last].concat());
+    let (apart, gives) = (ending(&[sizes.channels, sizes.filters / sizes.channels]), conv.gives);
+    let plain = Op::Conv(Conv { groups: sizes.filters, ..conv });
+    if gives == Role::Input {
+        let copies = graph.add(plain, &[first, second])?;
+        let last = apart.rank() - 1;
+        return graph.pipe(copies, [Op::Reshape(apart), Op::Reduce(Reduction::Sum, last..last + 1)]);
+    }
+    let repeat = [
+        Op::Reshape(ending(&[sizes.channels, 1])),
+        Op::Broadcast(apart),
+        Op::Reshape(ending(&[sizes.filters])),
+    ];
+    let copies = graph.pipe(first, repeat)?;
+    graph.add(plain, &[copies, second])
+}
+
+fn packed(graph: &mut Graph, conv: Conv, [image, kernel]: [NodeId; 2], level: SimdLevel) -> Result<NodeId> {
+    let shape = &graph[kernel].spec.shape;
+    let [depth, filters, _] = shape.around(shape.rank() - 1..shape.rank());
+    let grouped = graph.add(Op::Reshape([depth, conv.groups, filters / conv.groups].into()), &[kernel])?;
+    let kernel = panels(graph, grouped, level)?;
+    graph.add(Op::Conv(Conv { panels: Some(filters), ..conv }), &[image, kernel])
+}

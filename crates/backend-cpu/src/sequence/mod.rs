@@ -1,0 +1,9 @@
+//! Kernels that interleave matrix products with other work, a block of rows at a time.
+
+mod attention;
+mod cells;
+mod probabilities;
+mod recurrent;
+
+pub use self::attention::attention;
+pub use self::recurrent::recurrent;
