@@ -3,6 +3,8 @@ alias Quad = vec4<u32>;
 
 const LANE_NUMBERS = Quad(0u, 1u, 2u, 3u);
 const WORKGROUP = 64u;
+// Stands for a row or a position that is not there.
+const NOWHERE = 0xffffffffu;
 
 @group(0) @binding(0) var<uniform> params: Params;
 
@@ -30,6 +32,11 @@ fn by_dividing(texel: u32, width: u32) -> vec2<u32> {
 
 fn texels_in(columns: u32) -> u32 {
     return (columns + 3u) / 4u;
+}
+
+// The texels of a row in this program's own layout, which has LANES values in each.
+fn texels_across(columns: u32) -> u32 {
+    return (columns + LANES - 1u) / LANES;
 }
 
 // The texel that holds the element at a row-major position.

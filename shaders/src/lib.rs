@@ -15,18 +15,20 @@ macro_rules! sources {
 
 sources! {
     /// Templates for one tensor, in which `$name` and the like stand for what the backend fills in.
-    access: PACKED = packed, UNPACKED = unpacked, READ_TEXTURE = read_texture, WRITE_TEXTURE = write_texture,
+    access: BLOCK = block, PACKED = packed, UNPACKED = unpacked, READ_TEXTURE = read_texture, WRITE_TEXTURE = write_texture,
     READ_BUFFER = read_buffer, WRITE_BUFFER = write_buffer, READ_UNIFORM = read_uniform
 }
 
 sources! {
     /// Functions that kernels and generated chains call.
-    library: COMMON = common, ELEMENTWISE = elementwise, MATH = math
+    library: COMMON = common, DEPTHWISE = depthwise, ELEMENTWISE = elementwise, EPILOGUE = epilogue,
+    FACTORS = factors, MATH = math, TILE = tile, WINDOW = window
 }
 
 sources! {
     /// Each defines `run`, which is called once for each invocation.
-    kernels: CHAIN = chain, CONCAT = concat, CUMSUM = cumsum, GATHER = gather, MATMUL = matmul, PACK = pack,
-    PASTE = paste, REDUCE_COLUMNS = reduce_columns, REDUCE_ROWS = reduce_rows, SCATTER = scatter,
-    SOFTMAX = softmax, SORT = sort, UNPACK = unpack
+    kernels: CHAIN = chain, CONCAT = concat, CONV = conv, CONV_KERNEL = conv_kernel, CUMSUM = cumsum,
+    GATHER = gather, MATMUL = matmul, MAX_POOL = max_pool, PACK = pack, PASTE = paste,
+    REDUCE_COLUMNS = reduce_columns, REDUCE_ROWS = reduce_rows, SCATTER = scatter, SOFTMAX = softmax,
+    SORT = sort, SUM_SEGMENTS = sum_segments, UNPACK = unpack, UNPOOL = unpool
 }

@@ -77,6 +77,9 @@ impl Analysis {
                 Op::Fill(value, _) => Rule::Fixed(Bounds::of(&[value.bits().cast_signed()])),
                 Op::Iota(len) => Rule::Fixed(Bounds::below(len)),
                 Op::TopK { axis, .. } => Rule::Fixed(Bounds::below(graph[node.inputs[0]].spec.shape[axis])),
+                Op::MaxPool { ref sweeps, .. } => {
+                    Rule::Fixed(Bounds::below(sweeps.lengths(|it| it.input).count()))
+                }
                 Op::Binary(op) => Rule::Binary(op, [0, 1].map(|side| analysis.rule_of[node.inputs[side]])),
                 Op::Select => among(&node.inputs[1..]),
                 Op::Concat(_) | Op::Paste(_) => among(&node.inputs),

@@ -60,6 +60,11 @@ impl Target {
         if self.options.packing == Packing::Never { Layout::Unpacked } else { Layout::Packed }
     }
 
+    /// About how many invocations keep the whole device at work.
+    pub fn busy_invocations(&self) -> usize {
+        if self.software { 1 << 10 } else { 1 << 15 }
+    }
+
     /// The width and height of the texture for a form, or `None` if it goes in a buffer.
     pub fn texture_size(&self, form: Form) -> Option<[u32; 2]> {
         let side = self.limits.max_texture_dimension_2d as usize;

@@ -4,14 +4,14 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use quadrel_graph::{DType, Strided};
-use quadrel_shaders::kernels;
+use quadrel_shaders::{kernels, library};
 
 use crate::layout::{Form, Layout};
 
 /// Numbers a plan's inputs, and then whatever its programs produce.
 pub type ValueId = usize;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Binding {
     pub value: ValueId,
     /// What the kernel expects. The value is converted to it if need be.
@@ -34,9 +34,12 @@ pub enum Kernel {
     #[default]
     Chain,
     Concat,
+    Conv,
+    ConvKernel,
     Cumsum,
     Gather,
     MatMul,
+    MaxPool,
     Pack,
     Paste,
     ReduceColumns,
@@ -44,29 +47,39 @@ pub enum Kernel {
     Scatter,
     Softmax,
     Sort,
+    SumSegments,
     Unpack,
+    Unpool,
 }
 
 impl Kernel {
-    pub fn text(self) -> &'static str {
+    /// Its own WGSL, and that of the libraries which only some kernels use.
+    pub fn texts(self) -> &'static [&'static str] {
+        use library::{DEPTHWISE, EPILOGUE, FACTORS, TILE, WINDOW};
         match self {
-            Self::Chain => kernels::CHAIN,
-            Self::Concat => kernels::CONCAT,
-            Self::Cumsum => kernels::CUMSUM,
-            Self::Gather => kernels::GATHER,
-            Self::MatMul => kernels::MATMUL,
-            Self::Pack => kernels::PACK,
-            Self::Paste => kernels::PASTE,
-            Self::ReduceColumns => kernels::REDUCE_COLUMNS,
-            Self::ReduceRows => kernels::REDUCE_ROWS,
-            Self::Scatter => kernels::SCATTER,
-            Self::Softmax => kernels::SOFTMAX,
-            Self::Sort => kernels::SORT,
-            Self::Unpack => kernels::UNPACK,
+            Self::Chain => &[kernels::CHAIN],
+            Self::Concat => &[kernels::CONCAT],
+            Self::Conv => &[kernels::CONV, WINDOW, DEPTHWISE, FACTORS, TILE, EPILOGUE],
+            Self::ConvKernel => &[kernels::CONV_KERNEL, WINDOW, DEPTHWISE, FACTORS, TILE, EPILOGUE],
+            Self::Cumsum => &[kernels::CUMSUM],
+            Self::Gather => &[kernels::GATHER],
+            Self::MatMul => &[kernels::MATMUL, FACTORS, TILE, EPILOGUE],
+            Self::MaxPool => &[kernels::MAX_POOL, WINDOW],
+            Self::Pack => &[kernels::PACK],
+            Self::Paste => &[kernels::PASTE],
+            Self::ReduceColumns => &[kernels::REDUCE_COLUMNS],
+            Self::ReduceRows => &[kernels::REDUCE_ROWS],
+            Self::Scatter => &[kernels::SCATTER],
+            Self::Softmax => &[kernels::SOFTMAX],
+            Self::Sort => &[kernels::SORT],
+            Self::SumSegments => &[kernels::SUM_SEGMENTS],
+            Self::Unpack => &[kernels::UNPACK],
+            Self::Unpool => &[kernels::UNPOOL, WINDOW],
         }
     }
 }
 
+#[derive(Clone)]
 pub struct Program {
     pub source: Arc<Source>,
     /// The layout of all its tensors. Only the two conversions read the other one.
@@ -79,7 +92,8 @@ pub struct Program {
 
 impl Program {
     pub fn new(kernel: Kernel, layout: Layout) -> Self {
-        let source = Arc::new(Source { kernel, ..Source::default() });
+        let generated = format!("const LANES = {}u;\n", layout.lanes());
+        let source = Arc::new(Source { kernel, generated, ..Source::default() });
         Self {
             source,
             layout,
@@ -126,6 +140,13 @@ impl Program {
             self.parameters.push(value as u32);
         }
         self
+    }
+
+    /// Defines the constants that the kernel's text names. Each choice of them is a shader of its own.
+    pub fn flag<const N: usize>(&mut self, flags: [(&str, bool); N]) -> &mut Self {
+        flags
+            .into_iter()
+            .fold(self, |program, (name, value)| program.define(format_args!("const {name} = {value};")))
     }
 
     /// An expression for a number, for generated code. Negative ones wrap.

@@ -71,7 +71,7 @@ pub fn assemble(source: &Source, accesses: &[Access], poison_padding: bool) -> S
     text += "}\n";
 
     text.extend(tensors().enumerate().map(|(index, (name, &access))| accessor(name, index + 1, access)));
-    text.extend([&*source.generated, source.kernel.text(), library::COMMON]);
+    text.extend([&*source.generated, library::COMMON].iter().chain(source.kernel.texts()).copied());
     // Parsing the arithmetic takes longer than all the rest, and kernels that only move data have no use for it.
     if !matches!(
         source.kernel,
@@ -88,9 +88,9 @@ fn accessor(name: &str, binding: usize, Access { layout, through, writes }: Acce
         Layout::Unpacked => (access::UNPACKED, "u32", "x", "1u"),
     };
     let mut text = match (through, writes) {
-        (Through::Uniform, _) => [access::READ_UNIFORM, addressing].concat(),
-        (Through::Buffer, false) => [access::READ_BUFFER, addressing].concat(),
-        (Through::Texture { .. }, false) => [access::READ_TEXTURE, addressing].concat(),
+        (Through::Uniform, _) => [access::READ_UNIFORM, addressing, access::BLOCK].concat(),
+        (Through::Buffer, false) => [access::READ_BUFFER, addressing, access::BLOCK].concat(),
+        (Through::Texture { .. }, false) => [access::READ_TEXTURE, addressing, access::BLOCK].concat(),
         (Through::Buffer, true) => access::WRITE_BUFFER.into(),
         (Through::Texture { .. }, true) => access::WRITE_TEXTURE.into(),
     };

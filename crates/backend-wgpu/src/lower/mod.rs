@@ -1,12 +1,16 @@
 //! Turns a graph into programs. Nothing here touches a device.
 
+mod bindings;
 mod chain;
+mod conv;
 mod matmul;
 mod movement;
 mod ordered;
+mod product;
 mod reduce;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::mem;
 
@@ -90,6 +94,9 @@ impl<'a> Lowering<'a> {
         let Some(id) = kernel.anchor else { return self.chain(&kernel.chain, &kernel.stored) };
         let value = match self.graph[id].op {
             Op::MatMul(layout) => return self.matmul(id, layout, kernel),
+            Op::Conv(ref conv) => return self.conv(id, conv, kernel),
+            Op::MaxPool { ref sweeps, .. } => return self.max_pool(id, sweeps, kernel),
+            Op::Unpool(ref sweeps) => return self.unpool(id, sweeps),
             Op::Reduce(op, ref axes) => self.reduce(id, op, axes.clone(), &kernel.chain),
             Op::Cumsum { axis, reverse } => self.cumsum(id, axis, reverse),
             Op::TopK { axis, k, largest } => self.top_k(id, axis, k, largest),
@@ -98,7 +105,7 @@ impl<'a> Lowering<'a> {
             Op::Gather(indexing) => self.gather(id, indexing),
             Op::Scatter { indexing, add } => self.scatter(id, indexing, add),
             Op::Softmax { log } => self.softmax(id, log),
-            Op::Conv(_) | Op::MaxPool { .. } | Op::Unpool(_) | Op::Attention(_) | Op::Recurrent(_) => todo!(),
+            Op::Attention(_) | Op::Recurrent(_) => unreachable!("their formulas are used"),
             Op::Input(_) | Op::Fill(..) | Op::Iota(_) => unreachable!("leaves are never computed"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
                 unreachable!("chained")

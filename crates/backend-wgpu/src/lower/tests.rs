@@ -2,7 +2,8 @@
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use quadrel_graph::{
-    Binary, Compare, DType, Graph, Indexing, MatMul, NodeId, Op, Reduction, Scalar, Source, Span, Spec, Unary,
+    Binary, Compare, Conv, DType, Graph, Indexing, MatMul, NodeId, Op, Reduction, Role, Scalar, Source, Span,
+    Spec, Sweep, Sweeps, Unary,
 };
 use rustc_hash::FxHashSet;
 
@@ -63,8 +64,45 @@ fn every_op() -> Graph {
         (Op::MatMul(MatMul::transposing(false, true)), vec![long; 2]),
         (Op::Reduce(Reduction::Sum, 0..2), vec![long]),
     ]);
+    cases.extend(windows(&mut graph));
     graph.outputs = cases.into_iter().filter_map(|(op, inputs)| graph.add(op, &inputs).ok()).collect();
     graph
+}
+
+fn floats(graph: &mut Graph, shape: &[usize]) -> NodeId {
+    graph.input(Source::Argument(0), Spec::new(shape, DType::F32))
+}
+
+/// Pools and each role of a convolution: dense, depthwise and in ragged groups, small and in several rounds.
+fn windows(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
+    let small = Sweep { input: 7, output: 2, size: 3, stride: 2, ..Sweep::UNIT };
+    let long = Sweep { input: 40_000, output: 20_001, size: 20_000, ..Sweep::UNIT };
+    let mut cases = Vec::new();
+    for (sweeps, groups, [depth, filters]) in [
+        (vec![small; 2], 1, [3, 5]),
+        (vec![Sweep { dilation: 2, ..small }; 3], 2, [3, 6]),
+        (vec![long], 1, [3, 16]),
+        (vec![long], 3, [1, 3]),
+    ] {
+        let sweeps = Sweeps(sweeps.into());
+        let mut tensor = |ends: [&[usize]; 2], length: fn(&Sweep) -> usize| {
+            floats(graph, &[ends[0], &sweeps.lengths(length), ends[1]].concat())
+        };
+        let input = tensor([&[2], &[depth * groups]], |it| it.input);
+        let kernel = tensor([&[], &[depth, filters]], |it| it.size);
+        let output = tensor([&[2], &[filters]], |it| it.output);
+        let conv = |gives| Op::Conv(Conv { sweeps: sweeps.clone(), groups, gives });
+        cases.extend([
+            (conv(Role::Output), vec![input, kernel]),
+            (conv(Role::Input), vec![kernel, output]),
+            (conv(Role::Kernel), vec![input, output]),
+        ]);
+        let pool = |winners| Op::MaxPool { sweeps: sweeps.clone(), winners };
+        if let [Ok(winners), Ok(values)] = [true, false].map(|winners| graph.add(pool(winners), &[input])) {
+            cases.push((Op::Unpool(sweeps), vec![winners, values]));
+        }
+    }
+    cases
 }
 
 #[test]
@@ -102,5 +140,5 @@ fn every_shader_is_valid() {
             kernels.insert(program.source.kernel);
         }
     }
-    assert_eq!(kernels.len(), 13, "all of `Kernel`");
+    assert_eq!(kernels.len(), 18, "all of `Kernel`");
 }

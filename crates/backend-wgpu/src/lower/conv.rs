@@ -1,0 +1,120 @@
+//! Convolutions in their three roles, as products that find their left factor in the images.
+
+use std::iter;
+
+use quadrel_graph::passes;
+use quadrel_graph::{Conv, NodeId, Role, Sweep};
+
+use super::Lowering;
+use super::product::{MAX_DEPTH, Tile, is_large, rounds};
+use super::window::Window;
+use crate::layout::{Form, columns_of};
+use crate::program::{Kernel, Program};
+
+/// A kernel gradient's sum is cut into segments for the sake of parallelism, but into no more than this,
+const MAX_SEGMENTS: usize = 256;
+/// and none with fewer pixels than this.
+const MIN_SEGMENT: usize = 64;
+
+/// How the channels of a convolution are grouped.
+#[derive(Clone, Copy)]
+struct Groups {
+    /// The channels of one, in the images that are read.
+    k: usize,
+    /// The columns of one, in the result.
+    n: usize,
+    /// Whether a texel can span several, so that each lane must find its own.
+    depthwise: bool,
+    /// The result's columns, as runs that no tile crosses.
+    bands: usize,
+    band: usize,
+}
+
+impl Lowering<'_> {
+    pub(super) fn conv(&mut self, id: NodeId, conv: &Conv, kernel: &passes::Kernel) {
+        let window = Window { sweeps: &conv.sweeps, backward: conv.gives == Role::Input };
+        let inputs = if window.backward { [1, 0] } else { [0, 1] };
+        let (images, columns) = (&self.input_spec(id, inputs[0]).shape, self.graph[id].spec.shape.last());
+        let columns = *columns.expect("a convolution has channels");
+        let [k, n] = [images[images.rank() - 1], columns].map(|all| all / conv.groups);
+        let depthwise = conv.groups > 1 && !(k.is_multiple_of(4) && n.is_multiple_of(4));
+        let bands = if depthwise { 1 } else { conv.groups };
+        let groups = Groups { k, n, depthwise, bands, band: columns / bands };
+
+        let of_kernel = conv.gives == Role::Kernel;
+        let mut program =
+            self.product_of_inputs(if of_kernel { Kernel::ConvKernel } else { Kernel::Conv }, id, inputs);
+        program.sliding(window).set([("k", k), ("n", n), ("bands", bands), ("band", groups.band)]).flag([
+            ("LHS_TRANSPOSED", of_kernel),
+            ("RHS_TRANSPOSED", window.backward),
+            ("PADDED", true),
+            ("DEPTHWISE", depthwise),
+            ("ONE_TO_ONE", !depthwise || [k, n] == [1, 1]),
+        ]);
+        let lower = if of_kernel { Self::kernel_gradient } else { Self::slide };
+        lower(self, id, program, window, groups, kernel);
+    }
+
+    fn slide(
+        &mut self,
+        id: NodeId,
+        mut program: Program,
+        window: Window<'_>,
+        groups: Groups,
+        kernel: &passes::Kernel,
+    ) {
+        let (Groups { k, n, depthwise, bands, band }, sweeps) = (groups, window.sweeps);
+        let phases = |sweep: &Sweep| if window.backward { sweep.stride.min(sweep.input) } else { 1 };
+        let images = self.graph[id].spec.shape[0];
+        let m = images * sweeps.lengths(|sweep| window.near(sweep).div_ceil(phases(sweep))).count();
+        let large = is_large(&[m, window.taps(), k, n, bands]);
+        let tile = self.conv_tile([m, n], groups, large);
+        let steps = match k {
+            _ if depthwise || k.is_multiple_of(4) => "4u".into(),
+            ..4 if large => format!("{k}u"),
+            _ => "params.k - depth".into(),
+        };
+        program.define(format_args!("fn steps_from(depth: u32) -> u32 {{ return {steps}; }}"));
+        program.tiled(tile).along(sweeps, "phases", phases).set([("images", images), ("m", m)]);
+        program.invocations = sweeps.lengths(phases).count() * bands * tile.count([m, band]);
+        let depth = window.taps() * if depthwise { k } else { k.div_ceil(4) };
+        self.sum(id, &program, rounds(depth, MAX_DEPTH), (&kernel.chain, &kernel.stored));
+    }
+
+    fn kernel_gradient(
+        &mut self,
+        id: NodeId,
+        mut program: Program,
+        window: Window<'_>,
+        groups: Groups,
+        kernel: &passes::Kernel,
+    ) {
+        let (Groups { k, n, depthwise, bands, band }, gradient) = (groups, &self.input_spec(id, 1).shape);
+        let pixels = gradient.count() / columns_of(gradient);
+        let large = is_large(&[pixels, window.taps(), k, n, bands]);
+        let tile = self.conv_tile([if depthwise { 1 } else { k }, n], groups, large);
+        let tiles = window.taps() * bands * if depthwise { k * band.div_ceil(4) } else { tile.count([k, n]) };
+
+        let wanted = self.target.busy_invocations().div_ceil(tiles).min(MAX_SEGMENTS);
+        let segment = pixels.div_ceil(wanted).next_multiple_of(4).clamp(MIN_SEGMENT, MAX_DEPTH);
+        let segments = pixels.div_ceil(segment).max(1);
+        program.tiled(tile).flag([("RAGGED_DEPTH", !large || !pixels.is_multiple_of(4))]);
+        program.set([("pixels", pixels), ("segment", segment)]).invocations = segments * tiles;
+
+        let epilogue = (&kernel.chain[..], &kernel.stored[..]);
+        if segments == 1 {
+            return self.sum(id, &program, iter::once(0..pixels), epilogue);
+        }
+        let (mut total, form) =
+            (Program::new(Kernel::SumSegments, program.layout), program.form_of(&self.graph[id].spec));
+        let partials = Form { count: segments * form.count, ..form };
+        total.input("segments", self.bare_sum(program, partials), partials).invocations = form.texels();
+        self.sum(id, &total, rounds(segments, MAX_DEPTH), epilogue);
+    }
+
+    /// Small convolutions all have one tile, so that they share shaders.
+    fn conv_tile(&self, extent: [usize; 2], groups: Groups, large: bool) -> Tile {
+        let tile = if large { self.tile(extent, large) } else { Tile { down: 1, across: 1 } };
+        if groups.depthwise { Tile { across: 1, ..tile } } else { tile }
+    }
+}

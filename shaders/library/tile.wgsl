@@ -1,0 +1,43 @@
+// An invocation keeps a tile of sums in registers: DOWN by ACROSS blocks of 4x4, whose vectors are rows. DOWN is 1 or 2.
+// What it reads past an edge of the result reaches only sums that it does not store.
+//
+// Generated: the constants, and `advance`, which adds up to four steps of depth by multiplying each pair of `lhs_block`
+// and `rhs_block`. It is unrolled, so that the tile stays in registers.
+
+alias Tile = array<mat4x4f, DOWN * ACROSS>;
+// A number for each of a tile's rows.
+alias Rows = array<Quad, 2>;
+
+const TILE = vec2(DOWN, ACROSS) * 4u;
+
+fn tiles_in(extent: vec2u) -> vec2u {
+    return (extent + TILE - 1u) / TILE;
+}
+
+fn rows_from(first: u32) -> Rows {
+    return Rows(first + LANE_NUMBERS, first + 4u + LANE_NUMBERS);
+}
+
+// These four zero the rest.
+fn only_lanes(kept: vec4<bool>, block: mat4x4f) -> mat4x4f {
+    let zero = vec4f();
+    return mat4x4f(select(zero, block[0], kept), select(zero, block[1], kept), select(zero, block[2], kept), select(zero, block[3], kept));
+}
+
+fn first_lanes(lanes: u32, block: mat4x4f) -> mat4x4f {
+    return only_lanes(LANE_NUMBERS < Quad(lanes), block);
+}
+
+fn only_rows(kept: vec4<bool>, block: mat4x4f) -> mat4x4f {
+    return transpose(only_lanes(kept, transpose(block)));
+}
+
+fn first_rows(rows: u32, block: mat4x4f) -> mat4x4f {
+    return only_rows(LANE_NUMBERS < Quad(rows), block);
+}
+
+// The texel at a row and a column of a tile.
+fn texel_in(tile: ptr<function, Tile>, row: u32, column: u32) -> vec4f {
+    let quad = (*tile)[row / 4u * ACROSS + column / 4u][row % 4u];
+    return select(vec4f(quad[column % 4u]), quad, LANES == 4u);
+}
