@@ -28,7 +28,8 @@ pub use crate::dispatch::{checked, first_misuse};
 pub use crate::element::{Data, Element};
 pub use crate::leak_check::LeakCheck;
 pub use crate::ops::{
-    Attend, Axes, Operand, Padding, Position, Recurrence, Slice, Slices, Standardized, Window, cell_step,
+    Attend, Axes, Interpolation, Operand, Padding, Position, Recurrence, Slice, Slices, Standardized, Window,
+    cell_step,
 };
 pub use crate::random::Rng;
 pub use crate::tensor::{Outputs, Released, Tensor, TensorId};

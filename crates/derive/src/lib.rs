@@ -32,7 +32,7 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
 /// | `#[option(weight)]` | `kernel` to tie it, `kernel_initializer`, `kernel_regularizer` and `kernel_constraint` |
 /// | `#[option(weight = prefix)]` | The same, with `prefix_initializer` and so on |
 /// | `#[option(statistic)]` | A weight that is not trained, and `moving_mean_initializer` |
-/// | No attribute | Its type's default |
+/// | `#[option(hidden, default = value)]`, or no attribute | That value, or its type's default |
 ///
 /// A field of type `Option<T>` is set from a `T`. With `into` it is set from anything that converts.
 #[proc_macro_derive(Options, attributes(argument, option))]

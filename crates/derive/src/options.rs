@@ -155,7 +155,12 @@ fn declaration(field: &Field, name: &Ident) -> Result<Declaration> {
                 }
                 "weight" => declared.role = Role::Weight(name.clone()),
                 "statistic" => declared.role = Role::Statistic,
-                _ => return Err(word.error("expected `default = value`, `into`, `weight` or `statistic`")),
+                "hidden" => declared.role = Role::Hidden,
+                _ => {
+                    return Err(
+                        word.error("expected `default = value`, `into`, `weight`, `statistic` or `hidden`")
+                    );
+                }
             }
             Ok(())
         })?;

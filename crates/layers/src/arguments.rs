@@ -3,34 +3,52 @@
 use std::fmt;
 use std::ops::Deref;
 
-/// One axis or several: `-1` or `[1, 2]`. Negative ones count from the end.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct AxisList(Vec<isize>);
+use crate::field::plain;
 
-impl From<isize> for AxisList {
-    fn from(axis: isize) -> Self {
-        Self(vec![axis])
-    }
+/// Lists that convert from one item, an array or a vector.
+macro_rules! lists {
+    ($($(#[$doc:meta])* $name:ident([$item:ty]) from $($source:ty),*;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $name(Vec<$item>);
+
+        $(
+            impl From<$source> for $name {
+                fn from(item: $source) -> Self {
+                    vec![item].into()
+                }
+            }
+
+            impl<const N: usize> From<[$source; N]> for $name {
+                fn from(items: [$source; N]) -> Self {
+                    Vec::from(items).into()
+                }
+            }
+
+            impl From<Vec<$source>> for $name {
+                fn from(items: Vec<$source>) -> Self {
+                    Self(items.into_iter().map(Into::into).collect())
+                }
+            }
+        )*
+
+        impl Deref for $name {
+            type Target = [$item];
+
+            fn deref(&self) -> &[$item] {
+                &self.0
+            }
+        }
+    )*};
 }
 
-impl<const N: usize> From<[isize; N]> for AxisList {
-    fn from(axes: [isize; N]) -> Self {
-        Self(axes.into())
-    }
-}
-
-impl From<Vec<isize>> for AxisList {
-    fn from(axes: Vec<isize>) -> Self {
-        Self(axes)
-    }
-}
-
-impl Deref for AxisList {
-    type Target = [isize];
-
-    fn deref(&self) -> &[isize] {
-        &self.0
-    }
+lists! {
+    /// One axis or several: `-1` or `[1, 2]`. Negative ones count from the end.
+    AxisList([isize]) from isize;
+    /// One number for all features, or one for each: `0.5` or `[0.5, 0.4, 0.3]`.
+    Numbers([f32]) from f32;
+    /// Lengths, of which the input may give some: `64`, `[8, 64]` or `[None, Some(64)]`.
+    PartialShape([Option<usize>]) from usize, Option<usize>;
 }
 
 /// A size for each of `N` spatial axes: `[3, 5]`, or `3` for all.
@@ -62,3 +80,50 @@ impl<const N: usize> fmt::Debug for Sizes<N> {
         self.0.fmt(f)
     }
 }
+
+/// The cells before and after each of `N` spatial axes: `1` for all, `[1, 2]` for both ends of each, or
+/// `[(0, 1), (2, 3)]`. One axis also takes `(0, 1)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Margins<const N: usize>(pub [(usize, usize); N]);
+
+impl<const N: usize> From<usize> for Margins<N> {
+    fn from(cells: usize) -> Self {
+        [cells; N].into()
+    }
+}
+
+impl<const N: usize> From<[usize; N]> for Margins<N> {
+    fn from(cells: [usize; N]) -> Self {
+        Self(cells.map(|cells| (cells, cells)))
+    }
+}
+
+impl<const N: usize> From<[(usize, usize); N]> for Margins<N> {
+    fn from(ends: [(usize, usize); N]) -> Self {
+        Self(ends)
+    }
+}
+
+impl From<(usize, usize)> for Margins<1> {
+    fn from(ends: (usize, usize)) -> Self {
+        Self([ends])
+    }
+}
+
+/// The range of a uniform draw: `(0.1, 0.3)`, or `0.2` for `(-0.2, 0.2)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Factor(pub f32, pub f32);
+
+impl From<f32> for Factor {
+    fn from(limit: f32) -> Self {
+        Self(-limit, limit)
+    }
+}
+
+impl From<(f32, f32)> for Factor {
+    fn from((low, high): (f32, f32)) -> Self {
+        Self(low, high)
+    }
+}
+
+plain!(AxisList, Factor, Margins<N> where const N, Numbers, PartialShape, Sizes<N> where const N);

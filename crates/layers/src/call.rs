@@ -67,7 +67,17 @@ impl<'a> Call<'a> {
         shape: impl Into<Shape>,
         init: Init,
     ) -> Result<&'w Variable> {
-        let needed = shape.into();
+        self.variable_with_fans(weight, shape.into(), init, None)
+    }
+
+    /// For a kernel whose numbers of inputs and outputs do not follow from its shape.
+    pub(crate) fn variable_with_fans<'w>(
+        &self,
+        weight: &'w Weight,
+        needed: Shape,
+        init: Init,
+        fans: Option<[f32; 2]>,
+    ) -> Result<&'w Variable> {
         weight.check_options(&needed).map_err(|error| error.in_layer(&self.name_of(weight)))?;
         let variable = match weight.variable() {
             Some(variable) => variable,
@@ -75,8 +85,9 @@ impl<'a> Call<'a> {
                 // After a misuse the shape may be a stand-in, which must not be built into the layer.
                 first_misuse()?;
                 let init = weight.initializer.as_ref().unwrap_or(&init);
-                let created =
-                    untraced(|| Variable::new(&init.sample(&needed, self.draw_seed(), self.device())?))?;
+                let created = untraced(|| {
+                    Variable::new(&init.sample_with_fans(&needed, fans, self.draw_seed(), self.device())?)
+                })?;
                 weight.cell.variable.get_or_init(|| created)
             }
         };
@@ -98,6 +109,12 @@ impl<'a> Call<'a> {
         }
         let rng = Rng::new(self.draw_seed(), self.device())?;
         Ok(randomness.0.get_or_init(|| rng))
+    }
+
+    /// Its generator, in training. That is seeded outside training too, so that a clone of a built model draws
+    /// what its source draws.
+    pub fn training_rng<'r>(&self, randomness: &'r Randomness) -> Result<Option<&'r Rng>> {
+        Ok(Some(self.rng(randomness)?).filter(|_| self.training()))
     }
 
     /// The mask of an input or of a sublayer's output: bools with its leading axes, false where it should be

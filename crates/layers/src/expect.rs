@@ -15,6 +15,15 @@ pub fn positive(option: &str, count: usize) -> Result<()> {
     that(count > 0, option, "at least 1", count)
 }
 
+/// Lengths that are not 0, and that an index can count.
+pub fn lengths(option: &str, lengths: &[usize]) -> Result<()> {
+    let wanted = format_args!("from 1 to {}", i32::MAX);
+    match lengths {
+        [len] => that((1..=i32::MAX as usize).contains(len), option, wanted, len),
+        _ => that(lengths.iter().all(|len| (1..=i32::MAX as usize).contains(len)), option, wanted, lengths),
+    }
+}
+
 /// A finite number in a range: `within("rate", rate, 0.0..1.0)`.
 pub fn within(option: &str, value: f32, range: impl RangeBounds<f32>) -> Result<()> {
     if value.is_finite() && range.contains(&value) {
@@ -52,6 +61,12 @@ pub fn floats(x: &Tensor, ranks: impl RangeBounds<usize>, axes: impl Display) ->
 pub fn feature_axis(x: &Tensor, option: &str, axis: isize) -> Result<usize> {
     let wanted = format_args!("an axis of {} other than the batch axis", x.spec());
     resolve(axis, x.rank()).filter(|&axis| axis > 0).ok_or_else(|| Error::argument(option, wanted, axis))
+}
+
+/// Like [`axes`], for axes other than the batch axis.
+pub fn feature_axes(x: &Tensor, option: &str, listed: &[isize]) -> Result<Vec<usize>> {
+    listed.iter().try_for_each(|&axis| feature_axis(x, option, axis).map(drop))?;
+    axes(x.shape(), option, listed)
 }
 
 /// Distinct axes of `shape`, in ascending order. Negative ones count from the end.

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use quadrel_core_tensor::{DType, Shape, Tensor};
 
-use crate::{AxisList, Cloner, Init, Layer, Module, Part, Randomness, Sizes, Visitor, Weight};
+use crate::{Cloner, Init, Layer, Module, Part, Randomness, Visitor, Weight};
 
 /// A type that `#[derive(Module)]` can search for weights and clone.
 #[diagnostic::on_unimplemented(
@@ -50,10 +50,9 @@ macro_rules! plain {
         }
     )*};
 }
-#[allow(unused_imports)]
 pub(crate) use plain;
 plain!(bool, char, f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, String, &'static str);
-plain!(AxisList, DType, Init, Shape, Sizes<N> where const N);
+plain!(DType, Init, Shape);
 
 impl Field for Tensor {
     fn visit_as(&self, _: &str, _: &mut Visitor<'_>) {}

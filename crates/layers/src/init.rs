@@ -93,12 +93,23 @@ impl Init {
 
     /// A tensor of this shape. The same seed gives the same values.
     pub fn sample(&self, shape: &Shape, seed: u64, device: &Device) -> Result<Tensor> {
+        self.sample_with_fans(shape, None, seed, device)
+    }
+
+    /// `fans` are the weight's numbers of inputs and outputs, if they do not follow from its shape.
+    pub(crate) fn sample_with_fans(
+        &self,
+        shape: &Shape,
+        fans: Option<[f32; 2]>,
+        seed: u64,
+        device: &Device,
+    ) -> Result<Tensor> {
         use Distribution::{Normal, TruncatedNormal, Uniform};
 
         self.validate(shape)?;
         let rng = || Rng::new(seed, device);
         let scaling = |scale, fan, distribution| {
-            Self::VarianceScaling { scale, fan, distribution }.sample(shape, seed, device)
+            Self::VarianceScaling { scale, fan, distribution }.sample_with_fans(shape, fans, seed, device)
         };
         Ok(match *self {
             Self::Zeros => Tensor::zeros(shape, device),
@@ -114,7 +125,7 @@ impl Init {
             Self::RandomNormal { mean, stddev } => rng()?.normal(shape) * stddev + mean,
             Self::TruncatedNormal { mean, stddev } => rng()?.truncated_normal(shape) * stddev + mean,
             Self::VarianceScaling { scale, fan, distribution } => {
-                let stddev = (scale / fan.of(shape).max(1.0)).sqrt();
+                let stddev = (scale / fan.of(fans.unwrap_or_else(|| usual_fans(shape))).max(1.0)).sqrt();
                 match distribution {
                     Uniform => (rng()?.uniform(shape) - 0.5) * (stddev * 12f32.sqrt()),
                     Normal => rng()?.normal(shape) * stddev,
@@ -182,17 +193,20 @@ fn orthogonal(shape: &Shape, rng: &Rng) -> Result<Tensor> {
     Ok(if rows < columns { x.t() } else { x }.reshape(shape))
 }
 
+/// A kernel's last two axes are its inputs and outputs, and any others its receptive field.
+fn usual_fans(shape: &[usize]) -> [f32; 2] {
+    match *shape {
+        [] => [1.0; 2],
+        [len] => [len as f32; 2],
+        [ref field @ .., inputs, outputs] => {
+            let field: f32 = field.iter().map(|&len| len as f32).product();
+            [field * inputs as f32, field * outputs as f32]
+        }
+    }
+}
+
 impl Fan {
-    /// A kernel's last two axes are its inputs and outputs, and any others its receptive field.
-    fn of(self, shape: &[usize]) -> f32 {
-        let (inputs, outputs) = match *shape {
-            [] => (1.0, 1.0),
-            [len] => (len as f32, len as f32),
-            [ref field @ .., inputs, outputs] => {
-                let field: f32 = field.iter().map(|&len| len as f32).product();
-                (field * inputs as f32, field * outputs as f32)
-            }
-        };
+    fn of(self, [inputs, outputs]: [f32; 2]) -> f32 {
         match self {
             Self::In => inputs,
             Self::Out => outputs,

@@ -27,7 +27,7 @@ mod weight;
 pub use quadrel_derive::Module;
 use quadrel_derive::Options;
 
-pub use crate::arguments::{AxisList, Sizes};
+pub use crate::arguments::{AxisList, Factor, Margins, Numbers, PartialShape, Sizes};
 pub use crate::call::{Apply, Call};
 pub use crate::cloner::Cloner;
 pub use crate::constraints::Constraint;

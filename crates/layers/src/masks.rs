@@ -32,7 +32,8 @@ impl Masks {
     pub fn attach(&mut self, tensor: &Tensor, mask: Option<Tensor>) -> Result<()> {
         if let Some(mask) = &mask {
             mask.check()?;
-            let fits = mask.dtype() == DType::Bool && tensor.shape().starts_with(mask.shape());
+            let fits =
+                mask.dtype() == DType::Bool && mask.rank() > 0 && tensor.shape().starts_with(mask.shape());
             let wanted = format_args!("bools with the leading axes of {}", tensor.shape());
             expect::that(fits, "mask", wanted, format_args!("{}", mask.spec()))?;
         }
@@ -57,4 +58,9 @@ impl Masks {
         }
         Ok(())
     }
+}
+
+/// A mask with axes of length 1 added, so that it broadcasts against a tensor of this rank.
+pub fn covering(mask: &Tensor, rank: usize) -> Tensor {
+    mask.reshape((0..rank).map(|axis| mask.shape().get(axis).copied().unwrap_or(1)))
 }

@@ -109,7 +109,8 @@ pub enum Orthogonality {
 
 impl Regularizer for OrthogonalRegularizer {
     fn penalty(&self, x: &Tensor) -> Tensor {
-        let vectors = unit_length(&if self.mode == Orthogonality::Rows { x.clone() } else { x.t() }, &[1]);
+        let vectors =
+            unit_length(&if self.mode == Orthogonality::Rows { x.clone() } else { x.t() }, &[1], 1e-7);
         let count = vectors.dim(0);
         let cosines =
             vectors.matmul_transposed(&vectors, false, true) * (1.0 - Tensor::eye(count, x.device()));
@@ -122,7 +123,7 @@ impl Regularizer for OrthogonalRegularizer {
     }
 }
 
-/// `x` divided by its length along `axes`, or by 1e-7 if that is less.
-pub(crate) fn unit_length(x: &Tensor, axes: &[usize]) -> Tensor {
-    x.square().sum_keep_dims(axes).maximum(1e-14).rsqrt() * x
+/// `x` divided by its length along `axes`, or by `epsilon` if that is more.
+pub(crate) fn unit_length(x: &Tensor, axes: &[usize], epsilon: f32) -> Tensor {
+    x.square().sum_keep_dims(axes).maximum(epsilon * epsilon).rsqrt() * x
 }

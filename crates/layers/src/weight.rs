@@ -85,6 +85,12 @@ impl Weight {
         Self { cell, initializer: self.initializer.clone(), regularizer, constraint }
     }
 
+    /// Gives it this value, which builds it if need be.
+    pub(crate) fn assign(&self, value: &Tensor) -> Result<()> {
+        let first = Variable::new(value)?;
+        self.cell.variable.get_or_init(|| first).assign(value)
+    }
+
     /// Whether its regularizer and its constraint suit this shape.
     pub(crate) fn check_options(&self, shape: &Shape) -> Result<()> {
         self.regularizer.iter().try_for_each(|regularizer| regularizer.check(shape))?;

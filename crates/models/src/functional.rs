@@ -55,7 +55,7 @@ pub struct Builder {
 
 /// Stands for one tensor of a model that is being built, or for several.
 ///
-/// Symbols combine with `+`, `-`, `*` and `/`, with each other and with numbers.
+/// Symbols combine with `+`, `-`, `*` and `/`, with each other and with numbers, and that passes masks on.
 #[derive(Clone, Copy)]
 pub struct Symbol<'g> {
     builder: &'g Builder,
@@ -196,7 +196,7 @@ macro_rules! operators {
             type Output = Self;
 
             fn $method(self, number: f32) -> Self {
-                self.map(move |x| ops::$trait::$method(x, number))
+                self.apply(Lambda::new(move |x| ops::$trait::$method(x, number)).keep_mask())
             }
         }
 
@@ -204,7 +204,7 @@ macro_rules! operators {
             type Output = Symbol<'g>;
 
             fn $method(self, symbol: Symbol<'g>) -> Symbol<'g> {
-                symbol.map(move |x| ops::$trait::$method(self, x))
+                symbol.apply(Lambda::new(move |x| ops::$trait::$method(self, x)).keep_mask())
             }
         }
     )*};
@@ -221,6 +221,6 @@ impl ops::Neg for Symbol<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        self.map(|x| -x)
+        self.apply(Lambda::new(|x| -x).keep_mask())
     }
 }

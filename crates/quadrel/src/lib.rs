@@ -103,7 +103,8 @@ pub mod prelude {
     #[cfg(feature = "wgpu")]
     pub use crate::gpu::Wgpu;
     pub use crate::layers::Activation::*;
-    pub use crate::layers::*;
+    // `Softmax` is the layer as a type, and the activation as a value.
+    pub use crate::layers::{Softmax, *};
     pub use crate::losses::*;
     pub use crate::metrics::*;
     pub use crate::optimizers::{Adam, Optimizer, SGD};

@@ -3,6 +3,7 @@
 mod attention;
 mod axes;
 mod create;
+mod einsum;
 mod elementwise;
 mod index;
 mod matmul;
@@ -11,6 +12,8 @@ mod normalize;
 mod operators;
 mod recurrent;
 mod reduce;
+mod repeat;
+mod resize;
 mod slice;
 mod window;
 
@@ -19,5 +22,6 @@ pub use self::axes::{Axes, Position};
 pub use self::elementwise::Operand;
 pub use self::normalize::Standardized;
 pub use self::recurrent::{Recurrence, cell_step};
+pub use self::resize::Interpolation;
 pub use self::slice::{Slice, Slices};
 pub use self::window::{Padding, Window};

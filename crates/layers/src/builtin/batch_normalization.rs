@@ -1,120 +1,162 @@
-use quadrel_core_tensor::{Error, Outputs, Result, Shape};
+use quadrel_core_tensor::{DType, Outputs, Result, Shape, Tensor, Variable};
 
-use crate::{Call, Forward, Init, Module, Weight, expect};
+use super::normalization::{along, standardizing};
+use crate::field::plain;
+use crate::masks::covering;
+use crate::{Call, Forward, Init, Module, Options, Weight, expect};
 
-/// Gives each feature mean 0 and variance 1, then a learned scale and offset.
-///
-/// In training it uses the batch's statistics and updates its moving ones. Otherwise, and whenever it is frozen,
-/// it uses the moving ones. Takes `[batch, ..., features]` and returns the same shape.
-#[derive(Module)]
-pub struct BatchNormalization {
-    axis: isize,
-    momentum: f32,
-    epsilon: f32,
-    gamma: Option<Weight>,
-    beta: Option<Weight>,
-    moving_mean: Weight,
-    moving_variance: Weight,
-    gamma_initializer: Init,
-    beta_initializer: Init,
-}
-
-impl Default for BatchNormalization {
-    fn default() -> Self {
-        Self::new()
+standardizing! {
+    /// Gives each feature mean 0 and variance 1, then a learned scale and offset.
+    ///
+    /// In training it uses the statistics of the batch's unmasked elements, and updates its moving ones. Otherwise,
+    /// and whenever it is frozen, it uses the moving ones. Takes `[batch, ..., features]` and returns the same shape.
+    pub struct BatchNormalization {
+        /// The axis of the features.
+        #[option(default = -1)]
+        axis: isize,
+        /// The share of the moving statistics that each step keeps.
+        #[option(default = 0.99)]
+        momentum: f32,
+        /// Whether training corrects the batch's statistics toward moving ones: batch renormalization.
+        #[option]
+        renorm: bool,
+        /// The limits of that correction. By default there are none.
+        #[option]
+        renorm_clipping: RenormClipping,
+        /// The `momentum` of the statistics that it corrects toward.
+        #[option(default = 0.99)]
+        renorm_momentum: f32,
+        #[option(statistic)]
+        moving_mean: Weight,
+        #[option(statistic)]
+        moving_variance: Weight,
+        #[option(hidden, default = Weight::non_trainable())]
+        moving_stddev: Weight,
+        #[option(hidden, default = Weight::non_trainable())]
+        renorm_mean: Weight,
+        #[option(hidden, default = Weight::non_trainable())]
+        renorm_stddev: Weight,
     }
 }
 
-impl BatchNormalization {
-    /// With Keras's defaults.
-    pub fn new() -> Self {
-        Self {
-            axis: -1,
-            momentum: 0.99,
-            epsilon: 1e-3,
-            gamma: Some(Weight::default()),
-            beta: Some(Weight::default()),
-            moving_mean: Weight::non_trainable(),
-            moving_variance: Weight::non_trainable(),
-            gamma_initializer: Init::Ones,
-            beta_initializer: Init::Zeros,
-        }
-    }
-
-    /// The axis of the features, by default the last.
-    pub fn axis(self, axis: isize) -> Self {
-        Self { axis, ..self }
-    }
-
-    /// The share of the moving statistics that each step keeps, by default 0.99.
-    pub fn momentum(self, momentum: f32) -> Self {
-        Self { momentum, ..self }
-    }
-
-    /// What is added to the variance, by default 0.001.
-    pub fn epsilon(self, epsilon: f32) -> Self {
-        Self { epsilon, ..self }
-    }
-
-    /// Whether it learns a scale, `gamma`.
-    pub fn scale(self, scale: bool) -> Self {
-        Self { gamma: scale.then(Weight::default), ..self }
-    }
-
-    /// Whether it learns an offset, `beta`.
-    pub fn center(self, center: bool) -> Self {
-        Self { beta: center.then(Weight::default), ..self }
-    }
-
-    /// The scale's first value, by default ones.
-    pub fn gamma_initializer(self, gamma_initializer: Init) -> Self {
-        Self { gamma_initializer, ..self }
-    }
-
-    /// The offset's first value, by default zeros.
-    pub fn beta_initializer(self, beta_initializer: Init) -> Self {
-        Self { beta_initializer, ..self }
-    }
+/// The limits of the correction `r * x + d` that batch renormalization applies to a standardized `x`.
+#[derive(Clone, Copy, Debug, PartialEq, Options)]
+pub struct RenormClipping {
+    /// The least `r`.
+    #[option(default = 0.0)]
+    rmin: f32,
+    /// The greatest `r`.
+    #[option(default = f32::INFINITY)]
+    rmax: f32,
+    /// The greatest `|d|`.
+    #[option(default = f32::INFINITY)]
+    dmax: f32,
 }
+
+plain!(RenormClipping);
 
 impl Forward for BatchNormalization {
     fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
         let [x] = call.inputs()?;
-        call.keep_mask();
         expect::floats(x, 2.., "batch, ..., features")?;
-        if !(0.0..=1.0).contains(&self.momentum) {
-            return Err(Error::argument("momentum", "a number from 0 to 1", self.momentum));
-        }
-        if !(0.0..f32::INFINITY).contains(&self.epsilon) {
-            return Err(Error::argument("epsilon", "a finite number of at least 0", self.epsilon));
-        }
+        expect::within("momentum", self.momentum, 0.0..=1.0)?;
         let axis = expect::feature_axis(x, "axis", self.axis)?;
+        call.keep_mask();
+
+        let (features, layout) = along(x, &[axis]);
+        let [gamma, beta] = self.affine(call, &features, &layout)?;
+        let moving_mean = call.variable(&self.moving_mean, &features, Init::Zeros)?;
+        let moving_variance = call.variable(&self.moving_variance, &features, Init::Ones)?;
+        let renorm =
+            self.renorm.then(|| self.renorm_variables(call, moving_mean, moving_variance)).transpose()?;
+        let normalize = |mean: &Tensor, variance: &Tensor, [gamma, beta]: [Option<Tensor>; 2]| {
+            let scale =
+                gamma.into_iter().fold((variance.reshape(&layout) + self.epsilon).rsqrt(), |a, b| a * b);
+            beta.into_iter().fold((x - mean.reshape(&layout)) * scale, |y, beta| y + beta)
+        };
+        // An empty batch has no statistics.
+        if !call.training() || !call.trainable() || x.count() == 0 {
+            return Ok(normalize(&moving_mean.value(), &moving_variance.value(), [gamma, beta]).into());
+        }
+
         let others: Vec<_> = (0..x.rank()).filter(|&other| other != axis).collect();
-        let along_axis: Shape =
-            (axis..x.rank()).map(|own| if own == axis { x.dim(axis) } else { 1 }).collect();
-
-        let features = [x.dim(axis)];
-        let optional = |weight: &Option<Weight>, init| {
-            weight.as_ref().map(|it| call.weight(it, features, init)).transpose()
+        let track = |mean: &Tensor, variance: &Tensor| {
+            follow(moving_mean, mean, self.momentum).and(follow(moving_variance, variance, self.momentum))
         };
-        let (gamma, beta) = (
-            optional(&self.gamma, self.gamma_initializer.clone())?,
-            optional(&self.beta, self.beta_initializer.clone())?,
-        );
-        let moving_mean = call.variable(&self.moving_mean, features, Init::Zeros)?;
-        let moving_variance = call.variable(&self.moving_variance, features, Init::Ones)?;
+        let mask = call.mask(x);
+        if mask.is_none() && renorm.is_none() {
+            let standard = x.standardize(&others[..], self.epsilon, gamma.as_ref(), beta.as_ref());
+            return track(&standard.mean, &standard.variance).map(|()| standard.values.into());
+        }
 
-        let (mean, variance) = if call.training() && call.trainable() {
-            let (mean, variance) = (x.mean(&others[..]), x.variance(&others[..]));
-            moving_mean.update(|old| old * self.momentum + &mean * (1.0 - self.momentum))?;
-            moving_variance.update(|old| old * self.momentum + &variance * (1.0 - self.momentum))?;
-            (mean, variance)
-        } else {
-            (moving_mean.value(), moving_variance.value())
+        let (mean, variance) = moments(x, mask, &others);
+        let Some(renorm) = renorm else {
+            return track(&mean, &variance).map(|()| normalize(&mean, &variance, [gamma, beta]).into());
         };
-
-        let scale = gamma.into_iter().fold((variance + self.epsilon).rsqrt(), |scale, gamma| scale * gamma);
-        let scaled = (x - mean.reshape(&along_axis)) * scale.reshape(&along_axis);
-        Ok(beta.into_iter().fold(scaled, |y, beta| y + beta.reshape(&along_axis)).into())
+        let correction = self.renormalize(renorm, [moving_mean, moving_variance], &mean, &variance)?;
+        let [r, d] = correction.map(|it| gamma.iter().fold(it.reshape(&layout), |it, gamma| it * gamma));
+        Ok(normalize(&mean, &variance, [Some(r), Some(beta.into_iter().fold(d, |d, beta| d + beta))]).into())
     }
+}
+
+/// The mean and the variance of the unmasked elements, for each feature.
+fn moments(x: &Tensor, mask: Option<Tensor>, others: &[usize]) -> (Tensor, Tensor) {
+    let Some(mask) = mask.map(|mask| covering(&mask, x.rank())) else {
+        return (x.mean(others), x.variance(others));
+    };
+    let count = mask.cast(DType::F32).broadcast_to(x.shape()).sum_keep_dims(others) + 1e-7;
+    let average = |x: &Tensor| x.sum_keep_dims(others) / &count;
+    let mean = average(&mask.select(x, 0.0));
+    (mean.flatten(), average(&mask.select(x - &mean, 0.0).square()).flatten())
+}
+
+impl BatchNormalization {
+    /// `moving_stddev`, `renorm_mean` and `renorm_stddev`, which start where the moving statistics do.
+    fn renorm_variables(
+        &self,
+        call: &Call<'_>,
+        mean: &Variable,
+        variance: &Variable,
+    ) -> Result<[&Variable; 3]> {
+        let RenormClipping { rmin, rmax, dmax } = self.renorm_clipping;
+        let ordered = rmin <= rmax && dmax >= 0.0;
+        expect::that(ordered, "renorm_clipping", "rmin <= rmax and dmax >= 0", self.renorm_clipping)?;
+        expect::within("renorm_momentum", self.renorm_momentum, 0.0..=1.0)?;
+        let starting = |weight, source: &Variable, change: fn(&Tensor) -> Tensor| {
+            let source = source.share();
+            call.variable(weight, mean.shape(), Init::custom(move |_, _| change(&source.value())))
+        };
+        Ok([
+            starting(&self.moving_stddev, variance, Tensor::sqrt)?,
+            starting(&self.renorm_mean, mean, Tensor::clone)?,
+            starting(&self.renorm_stddev, variance, Tensor::sqrt)?,
+        ])
+    }
+
+    /// Updates the statistics, and gives the correction's `r` and `d`, which gradients treat as constants.
+    fn renormalize(
+        &self,
+        [moving_stddev, renorm_mean, renorm_stddev]: [&Variable; 3],
+        [moving_mean, moving_variance]: [&Variable; 2],
+        mean: &Tensor,
+        variance: &Tensor,
+    ) -> Result<[Tensor; 2]> {
+        let RenormClipping { rmin, rmax, dmax } = self.renorm_clipping;
+        let (stddev, target) =
+            ((variance + self.epsilon).sqrt(), renorm_stddev.value().maximum(self.epsilon.sqrt()));
+        let (r, d) =
+            ((&stddev / &target).clip(rmin, rmax), ((mean - renorm_mean.value()) / target).clip(-dmax, dmax));
+
+        follow(renorm_mean, mean, self.renorm_momentum)?;
+        follow(renorm_stddev, &stddev, self.renorm_momentum)?;
+        follow(moving_mean, mean, self.momentum)?;
+        follow(moving_stddev, &stddev, self.momentum)?;
+        moving_variance.assign(&(moving_stddev.value().square() - self.epsilon).relu())?;
+        Ok([r.stop_gradient(), d.stop_gradient()])
+    }
+}
+
+/// Moves a moving average toward `value`.
+fn follow(average: &Variable, value: &Tensor, momentum: f32) -> Result<()> {
+    average.update(|old| old * momentum + value.flatten() * (1.0 - momentum))
 }

@@ -33,6 +33,6 @@ impl Forward for Dense {
         if self.use_bias {
             y += call.weight(&self.bias, [self.units], Init::Zeros)?;
         }
-        Ok(self.activation.apply(&y).into())
+        Ok(self.activation.try_apply(&y)?.into())
     }
 }

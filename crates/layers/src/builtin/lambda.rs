@@ -23,7 +23,29 @@ impl Lambda {
     pub fn of<const INPUTS: usize, const OUTPUTS: usize>(
         function: impl Fn([&Tensor; INPUTS]) -> Result<[Tensor; OUTPUTS]> + Send + Sync + 'static,
     ) -> Self {
-        Self { function: Arc::new(move |call| Ok(function(call.inputs()?)?.into_iter().collect())) }
+        Self::of_call(move |call| Ok(function(call.inputs()?)?.into_iter().collect()))
+    }
+
+    /// A function of the whole call, which can read masks and the training flag, and add losses.
+    pub fn of_call(function: impl Fn(&Call<'_>) -> Result<Outputs> + Send + Sync + 'static) -> Self {
+        Self { function: Arc::new(function) }
+    }
+
+    /// Passes the first input's mask on. By default the outputs have none.
+    pub fn keep_mask(self) -> Self {
+        self.mask(|_, mask| mask)
+    }
+
+    /// Computes the outputs' mask from the first input and its mask.
+    pub fn mask(
+        self,
+        mask: impl Fn(&Tensor, Option<Tensor>) -> Option<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of_call(move |call| {
+            let x = call.all_inputs()[0];
+            let (mask, outputs) = (mask(x, call.mask(x)), (self.function)(call)?);
+            outputs.iter().try_for_each(|output| call.set_mask(output, mask.clone())).map(|()| outputs)
+        })
     }
 }
 

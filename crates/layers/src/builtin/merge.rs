@@ -2,29 +2,23 @@
 
 use quadrel_core_tensor::{Error, Outputs, Result, Shape, Tensor};
 
-use crate::expect::feature_axis;
-use crate::{Call, Forward, Module};
+use crate::masks::covering;
+use crate::regularizers::unit_length;
+use crate::{Call, Forward, Module, Options, expect};
 
 macro_rules! elementwise {
-    ($($(#[$doc:meta])* $name:ident: |$call:ident| $merged:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: |$call:ident| $inputs:expr, $merge:expr;)*) => {$(
         $(#[$doc])*
         ///
         /// Inputs broadcast. One of lower rank first gains axes after its batch axis, so `[batch, features]`
-        /// applies to every step of `[batch, steps, features]`.
-        #[derive(Module, Default)]
+        /// applies to every step of `[batch, steps, features]`. A step is masked if it is in every input.
+        #[derive(Module, Options)]
         #[non_exhaustive]
         pub struct $name {}
 
-        impl $name {
-            /// It has no options.
-            pub fn new() -> Self {
-                Self {}
-            }
-        }
-
         impl Forward for $name {
             fn forward(&self, $call: &mut Call<'_>) -> Result<Outputs> {
-                Ok($merged.into())
+                merge($call, $inputs, $merge)
             }
         }
     )*};
@@ -32,95 +26,127 @@ macro_rules! elementwise {
 
 elementwise! {
     /// The sum of its inputs.
-    Add: |call| fold(call.all_inputs(), |a, b| a + b)?;
+    Add: |call| call.all_inputs(), |parts| fold(parts, |a, b| a + b);
     /// The first of two inputs minus the second.
-    Subtract: |call| fold(&call.inputs::<2>()?, |a, b| a - b)?;
-    /// The product of its inputs.
-    Multiply: |call| fold(call.all_inputs(), |a, b| a * b)?;
+    Subtract: |call| &call.inputs::<2>()?, |parts| fold(parts, |a, b| a - b);
+    /// The product of its inputs, without those that are masked. Where all are, it is 0.
+    Multiply: |call| call.all_inputs(), |parts| {
+        let product = fold_unmasked(parts, |a, b| a * b);
+        product.mask.iter().fold(product.values, |y, mask| mask.select(y, 0))
+    };
     /// The first of two inputs divided by the second.
-    Divide: |call| fold(&call.inputs::<2>()?, |a, b| a / b)?;
+    Divide: |call| &call.inputs::<2>()?, |parts| fold(parts, |a, b| a / b);
     /// The mean of its inputs.
-    Average: |call| fold(call.all_inputs(), |a, b| a + b)? / call.all_inputs().len() as f32;
-    /// The largest of its inputs.
-    Maximum: |call| fold(call.all_inputs(), |a, b| a.maximum(b))?;
-    /// The smallest of its inputs.
-    Minimum: |call| fold(call.all_inputs(), |a, b| a.minimum(b))?;
+    Average: |call| call.all_inputs(), |parts| fold(parts, |a, b| a + b) / parts.len() as f32;
+    /// The largest of its inputs, without those that are masked.
+    Maximum: |call| call.all_inputs(), |parts| fold_unmasked(parts, |a, b| a.maximum(b)).values;
+    /// The smallest of its inputs, without those that are masked.
+    Minimum: |call| call.all_inputs(), |parts| fold_unmasked(parts, |a, b| a.minimum(b)).values;
 }
 
-fn fold(inputs: &[&Tensor], combine: fn(Tensor, Tensor) -> Tensor) -> Result<Tensor> {
+/// An input and its mask, both with the rank of the result.
+#[derive(Clone)]
+struct Part {
+    values: Tensor,
+    mask: Option<Tensor>,
+}
+
+type Combine = fn(&Tensor, &Tensor) -> Tensor;
+
+fn merge(call: &Call<'_>, inputs: &[&Tensor], combine: fn(&[Part]) -> Tensor) -> Result<Outputs> {
     expect_one_batch(inputs)?;
     let rank = inputs.iter().map(|x| x.rank()).max().unwrap_or(0);
-    let aligned = |x: &Tensor| x.reshape(&x.shape().splice(1..1, &vec![1; rank - x.rank()]));
-    Ok(inputs[1..].iter().fold(aligned(inputs[0]), |merged, x| combine(merged, aligned(x))))
+    let widen = |x: &Tensor, own_rank| x.reshape(&x.shape().splice(1..1, &vec![1; rank - own_rank]));
+    let masks: Vec<_> = inputs.iter().map(|x| call.mask(x).map(|mask| widen(&mask, x.rank()))).collect();
+    let part = |(x, mask): (&&Tensor, &Option<Tensor>)| Part {
+        values: widen(x, x.rank()),
+        mask: mask.as_ref().map(|mask| covering(mask, rank)),
+    };
+    let y = combine(&inputs.iter().zip(&masks).map(part).collect::<Vec<_>>());
+    y.check()?;
+
+    if let Some(masks) = masks.into_iter().collect::<Option<Vec<_>>>() {
+        let leading = &y.shape()[..masks.iter().map(Tensor::rank).max().unwrap_or(0)];
+        call.set_mask(&y, masks.iter().map(|mask| spread(mask, leading)).reduce(|a, b| a | b))?;
+    }
+    Ok(y.into())
+}
+
+fn fold(parts: &[Part], combine: Combine) -> Tensor {
+    parts[1..].iter().fold(parts[0].values.clone(), |merged, part| combine(&merged, &part.values))
+}
+
+/// Where a part is masked the others are merged without it, and where all are the first stands.
+fn fold_unmasked(parts: &[Part], combine: Combine) -> Part {
+    parts[1..].iter().fold(parts[0].clone(), |a, b| {
+        let with_b =
+            a.mask.iter().fold(combine(&a.values, &b.values), |both, mask| mask.select(both, &b.values));
+        Part {
+            values: b.mask.iter().fold(with_b, |with_b, mask| mask.select(with_b, &a.values)),
+            mask: a.mask.zip(b.mask.as_ref()).map(|(a, b)| a | b),
+        }
+    })
+}
+
+/// A mask over all of these leading axes.
+fn spread(mask: &Tensor, leading: &[usize]) -> Tensor {
+    covering(mask, leading.len()).broadcast_to(leading)
 }
 
 fn expect_one_batch(inputs: &[&Tensor]) -> Result<()> {
-    if inputs.iter().all(|x| x.rank() > 0 && x.shape().first() == inputs[0].shape().first()) {
-        return Ok(());
-    }
+    let holds = inputs.iter().all(|x| x.rank() > 0 && x.shape().first() == inputs[0].shape().first());
     let shapes: Vec<_> = inputs.iter().map(|x| x.shape()).collect();
-    Err(Error::argument("inputs", "batch axes of one length", format_args!("{shapes:?}")))
+    expect::that(holds, "inputs", "batch axes of one length", shapes)
 }
 
 /// Joins its inputs along an axis. They must match on the others.
-#[derive(Module)]
+///
+/// Joining steps joins their masks. Joining features masks a step that is masked in every input.
+#[derive(Module, Options)]
 pub struct Concatenate {
+    /// The axis, which cannot be the batch axis.
+    #[option(default = -1)]
     axis: isize,
-}
-
-impl Default for Concatenate {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Concatenate {
-    /// Along the last axis.
-    pub fn new() -> Self {
-        Self { axis: -1 }
-    }
-
-    /// Along this axis instead, which cannot be the batch axis.
-    pub fn axis(self, axis: isize) -> Self {
-        Self { axis }
-    }
 }
 
 impl Forward for Concatenate {
     fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
         let inputs = call.all_inputs();
-        Ok(Tensor::concat(inputs.iter().copied(), feature_axis(inputs[0], "axis", self.axis)?)?.into())
+        let axis = expect::feature_axis(inputs[0], "axis", self.axis)?;
+        let y = Tensor::concat(inputs.iter().copied(), axis)?;
+
+        if let Some(rank) = inputs.iter().filter_map(|x| Some(call.mask(x)?.rank())).max() {
+            let unmasked = || Tensor::full([], true, call.device());
+            let masks =
+                inputs.iter().map(|x| spread(&call.mask(x).unwrap_or_else(unmasked), &x.shape()[..rank]));
+            let mask =
+                if axis < rank { Some(Tensor::concat(masks, axis)?) } else { masks.reduce(|a, b| a | b) };
+            call.set_mask(&y, mask)?;
+        }
+        Ok(y.into())
     }
 }
 
-/// The dot product of two inputs, sample by sample.
+/// The dot product of two inputs, sample by sample, along one axis of each.
 ///
 /// Returns the batch axis, then the other axes of each input; for two `[batch, features]`, that is `[batch, 1]`.
-#[derive(Module)]
+#[derive(Module, Options)]
 pub struct Dot {
+    #[argument]
     axes: [isize; 2],
+    /// Whether to scale both to unit length first, which gives the cosine of their angle.
+    #[option]
     normalize: bool,
 }
 
 impl Dot {
-    /// Along one axis of each input.
-    pub fn new(axes: [isize; 2]) -> Self {
-        Self { axes, normalize: false }
-    }
-
-    /// Whether to scale both to unit length first, which gives the cosine of their angle.
-    pub fn normalize(self, normalize: bool) -> Self {
-        Self { normalize, ..self }
-    }
-
     /// An input as `[batch, rest, axis]`, and the axes that make up the rest.
     fn as_rows(&self, x: &Tensor, axis: isize) -> Result<(Tensor, Shape)> {
-        let axis = feature_axis(x, "axes", axis)?;
+        let axis = expect::feature_axis(x, "axes", axis)?;
         let order: Vec<_> = (0..x.rank()).filter(|&other| other != axis).chain([axis]).collect();
         let rest: Shape = order[1..order.len() - 1].iter().map(|&other| x.dim(other)).collect();
         let rows = x.transpose(&order[..]).reshape([x.dim(0), rest.count(), x.dim(axis)]);
-        let unit = |rows: Tensor| rows.square().sum_keep_dims(-1).maximum(1e-14).rsqrt() * rows;
-        Ok((if self.normalize { unit(rows) } else { rows }, rest))
+        Ok((if self.normalize { unit_length(&rows, &[2], 1e-7) } else { rows }, rest))
     }
 }
 

@@ -2,16 +2,42 @@
 
 mod activation;
 mod batch_normalization;
+mod convolution;
+mod data_format;
 mod dense;
 mod dropout;
-mod flatten;
+mod einsum_dense;
+mod embedding;
+mod identity;
 mod lambda;
+mod masking;
 mod merge;
+mod normalization;
+mod pooling;
+mod preprocessing;
+mod rectifiers;
+mod reshaping;
+mod softmax;
+mod spatial;
+
+pub use quadrel_core_tensor::{Interpolation, Padding};
 
 pub use self::activation::Activation;
-pub use self::batch_normalization::BatchNormalization;
+pub use self::batch_normalization::*;
+pub use self::convolution::*;
+pub use self::data_format::DataFormat;
 pub use self::dense::Dense;
-pub use self::dropout::Dropout;
-pub use self::flatten::Flatten;
+pub use self::dropout::*;
+pub use self::einsum_dense::EinsumDense;
+pub use self::embedding::Embedding;
+pub use self::identity::*;
 pub use self::lambda::Lambda;
-pub use self::merge::{Add, Average, Concatenate, Divide, Dot, Maximum, Minimum, Multiply, Subtract};
+pub use self::masking::Masking;
+pub use self::merge::*;
+pub use self::normalization::*;
+pub use self::pooling::*;
+pub use self::preprocessing::*;
+pub use self::rectifiers::*;
+pub use self::reshaping::*;
+pub use self::softmax::Softmax;
+pub use self::spatial::*;

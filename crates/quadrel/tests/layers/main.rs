@@ -1,0 +1,12 @@
+//! The layers. Each has cases that go through the one check in [`harness`].
+
+#[macro_use]
+mod harness;
+
+mod activations;
+mod basic;
+mod images;
+mod normalization;
+#[path = "../support/mod.rs"]
+mod support;
+mod windows;
