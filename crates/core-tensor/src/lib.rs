@@ -29,9 +29,9 @@ pub use crate::element::{Data, Element};
 pub use crate::leak_check::LeakCheck;
 pub use crate::ops::{
     Attend, Axes, Interpolation, Operand, Padding, Position, Recurrence, Slice, Slices, Standardized, Window,
-    cell_step,
+    cell_step, split_gates,
 };
 pub use crate::random::Rng;
 pub use crate::tensor::{Outputs, Released, Tensor, TensorId};
-pub use crate::trace::{Replayer, Revision, Traced, infer_specs, traced, untraced};
+pub use crate::trace::{Replayer, Revision, Traced, infer_specs, is_inferring, traced, untraced};
 pub use crate::variable::{Storage, Variable, VariableId};

@@ -175,7 +175,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn draw_seed(&self) -> u64 {
+    pub(crate) fn draw_seed(&self) -> u64 {
         Seeds::draw(self.context.seeds.as_deref())
     }
 

@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 use quadrel_core_tensor::{Device, Error, Result, Rng, Tensor, Variable, VariableId};
 use rustc_hash::FxHashMap;
 
-use crate::{Layer, LayerId, Part, Randomness, Weight};
+use crate::{Layer, LayerId, Part, Randomness, State, Weight};
 
 /// Maps the layers and weights of an original to those of its copy, so that what was shared stays shared.
 ///
@@ -15,6 +15,16 @@ pub struct Cloner {
     layers: FxHashMap<LayerId, [Layer; 2]>,
     weights: FxHashMap<usize, [Weight; 2]>,
     copier: Copier,
+    values: Values,
+}
+
+/// What the copies' weights hold. Generators and states are copied only with `Copied`, and otherwise start anew.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Values {
+    #[default]
+    Copied,
+    Unbuilt,
+    Tied,
 }
 
 /// How values are copied.
@@ -29,6 +39,16 @@ impl Cloner {
     /// A cloner that gives each weight memory of its own at once, instead of when one side writes it.
     pub fn deep() -> Self {
         Self { copier: Copier { deep: true, ..Copier::default() }, ..Self::default() }
+    }
+
+    /// A cloner whose copies have yet to initialize their weights.
+    pub(crate) fn unbuilt() -> Self {
+        Self { values: Values::Unbuilt, ..Self::default() }
+    }
+
+    /// A cloner whose copies have the originals' very weights.
+    pub(crate) fn tying() -> Self {
+        Self { values: Values::Tied, ..Self::default() }
     }
 
     /// Puts the copies on another device.
@@ -51,7 +71,7 @@ impl Cloner {
             Part::Weight(weight) => {
                 self.weights.extend([(weight.address(), [weight.share(), weight.share()])])
             }
-            Part::Randomness(_) => {}
+            Part::Randomness(_) | Part::State(_) => {}
         };
         keep(Part::Layer(layer));
         layer.walk(&mut |_, _, part| keep(part));
@@ -71,8 +91,14 @@ impl Cloner {
 
     /// The copy of a weight.
     pub fn weight(&mut self, weight: &Weight) -> Weight {
+        if self.values == Values::Tied {
+            return weight.share();
+        }
         let [_, copy] = self.weights.entry(weight.address()).or_insert_with(|| {
-            let variable = weight.variable().map(|variable| self.copier.variable(variable));
+            let variable = weight
+                .variable()
+                .filter(|_| self.values == Values::Copied)
+                .map(|variable| self.copier.variable(variable));
             [weight.share(), Weight::with(variable, weight.cell.learned)]
         });
         weight.with_cell(Arc::clone(&copy.cell))
@@ -80,8 +106,17 @@ impl Cloner {
 
     /// The copy of a generator.
     pub fn randomness(&mut self, randomness: &Randomness) -> Randomness {
-        let copy = randomness.0.get().map(|rng| Rng::from_state(self.variable(rng.state())));
-        Randomness(copy.map(OnceLock::from).unwrap_or_default())
+        Randomness(self.once(&randomness.0, |cloner, rng| Rng::from_state(cloner.variable(rng.state()))))
+    }
+
+    /// The copy of a state.
+    pub fn state(&mut self, state: &State) -> State {
+        State(self.once(&state.0, Self::variable))
+    }
+
+    fn once<T>(&mut self, cell: &OnceLock<T>, copy: impl FnOnce(&mut Self, &T) -> T) -> OnceLock<T> {
+        let value = cell.get().filter(|_| self.values == Values::Copied);
+        value.map(|value| copy(self, value).into()).unwrap_or_default()
     }
 
     /// A constant, where the copies are.

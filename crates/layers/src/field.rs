@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use quadrel_core_tensor::{DType, Shape, Tensor};
 
-use crate::{Cloner, Init, Layer, Module, Part, Randomness, Visitor, Weight};
+use crate::{Cloner, Init, Layer, Module, Part, Randomness, State, Visitor, Weight};
 
 /// A type that `#[derive(Module)]` can search for weights and clone.
 #[diagnostic::on_unimplemented(
@@ -36,7 +36,7 @@ macro_rules! parts {
         }
     )*};
 }
-parts!(Weight: weight, Randomness: randomness, Layer: layer);
+parts!(Weight: weight, Randomness: randomness, State: state, Layer: layer);
 
 /// Lets the derive copy these types, which hold no weights.
 macro_rules! plain {

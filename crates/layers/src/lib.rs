@@ -21,6 +21,7 @@ mod parts;
 mod pass;
 pub mod regularizers;
 mod seeds;
+mod state;
 mod tensors;
 mod weight;
 
@@ -39,5 +40,6 @@ pub use crate::ownership::{Disposal, Holding};
 pub use crate::parts::NamedWeight;
 pub use crate::pass::Pass;
 pub use crate::regularizers::Regularizer;
+pub use crate::state::State;
 pub use crate::tensors::Tensors;
 pub use crate::weight::{Randomness, Weight};

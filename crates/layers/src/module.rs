@@ -2,7 +2,7 @@ use std::any::Any;
 
 use quadrel_core_tensor::{Outputs, Result};
 
-use crate::{Call, Cloner, Layer, Randomness, Weight};
+use crate::{Call, Cloner, Layer, Randomness, State, Weight};
 
 /// What a module computes. This is the part that is written by hand.
 pub trait Forward {
@@ -44,6 +44,8 @@ pub enum Part<'a> {
     Weight(&'a Weight),
     /// A source of random numbers.
     Randomness(&'a Randomness),
+    /// What it carries from one call to the next.
+    State(&'a State),
     /// A sublayer.
     Layer(&'a Layer),
 }

@@ -32,7 +32,7 @@ pub struct Holding {
     pub path: String,
     /// A share of it.
     pub variable: Variable,
-    /// False for the state of a random generator.
+    /// False for the state of a random generator or of a stateful layer.
     pub is_weight: bool,
     /// Whether it has no owner outside this handle, and so goes when the handle does.
     pub exclusive: bool,
@@ -87,6 +87,7 @@ fn variable_of(part: Part<'_>) -> Option<&Variable> {
     match part {
         Part::Weight(weight) => weight.variable(),
         Part::Randomness(randomness) => Some(randomness.0.get()?.state()),
+        Part::State(state) => state.variable(),
         Part::Layer(_) => None,
     }
 }
@@ -106,7 +107,7 @@ impl Rehearsal {
             Part::Weight(weight) => {
                 count_down(&mut self.weights, weight.address(), Arc::strong_count(&weight.cell))
             }
-            Part::Randomness(_) => true,
+            Part::Randomness(_) | Part::State(_) => true,
         };
         match part {
             _ if !was_last => {}

@@ -21,7 +21,7 @@ pub use self::attention::Attend;
 pub use self::axes::{Axes, Position};
 pub use self::elementwise::Operand;
 pub use self::normalize::Standardized;
-pub use self::recurrent::{Recurrence, cell_step};
+pub use self::recurrent::{Recurrence, cell_step, split_gates};
 pub use self::resize::Interpolation;
 pub use self::slice::{Slice, Slices};
 pub use self::window::{Padding, Window};

@@ -44,9 +44,12 @@ impl Recurrence {
             let mut history = vec![Outputs::from_vec(initial.unstack(0))];
             for (step, x) in x.unstack(0).iter().enumerate() {
                 let states = &history[step];
-                let product = states[0].matmul(kernel) + &bias;
+                let products = split_gates(cell, &(states[0].matmul(kernel) + &bias));
+                let product = |gate: usize, reset: Option<&Tensor>| {
+                    reset.into_iter().fold(products[gate].clone(), |x, reset| x * reset)
+                };
                 let mut next =
-                    cell_step(cell, x, &product, states, |x| squash(activation, x), |x| squash(gate, x));
+                    cell_step(cell, x, product, states, |x| squash(activation, x), |x| squash(gate, x));
                 if let Some(mask) = mask.map(|mask| mask.slice(step).expand_dims(-1)) {
                     next = next.iter().zip(states).map(|(new, old)| mask.select(new, old)).collect();
                 }
@@ -58,29 +61,34 @@ impl Recurrence {
     }
 }
 
-/// The next states of a cell, from the projections `x` of its input and `product` of its first state. Both have the gates
-/// side by side along their last axis.
+/// Each gate's part of a tensor that has them side by side along its last axis.
+#[track_caller]
+pub fn split_gates(cell: CellKind, x: &Tensor) -> Vec<Tensor> {
+    x.split(vec![x.dim(-1) / cell.gates(); cell.gates()], -1)
+}
+
+/// The next states of a cell, from the projection `x` of its input. `product` gives one gate's projection of the first
+/// state. For a GRU's candidate it also gets the reset gate, to apply before or after projecting.
 #[track_caller]
 pub fn cell_step(
     cell: CellKind,
     x: &Tensor,
-    product: &Tensor,
+    product: impl Fn(usize, Option<&Tensor>) -> Tensor,
     states: &[Tensor],
     activation: impl Fn(&Tensor) -> Tensor,
     gate: impl Fn(&Tensor) -> Tensor,
 ) -> Outputs {
-    let gates = |x: &Tensor| x.split(vec![x.dim(-1) / cell.gates(); cell.gates()], -1);
+    let x = split_gates(cell, x);
+    let z = |index: usize| &x[index] + product(index, None);
     match cell {
-        CellKind::Simple => activation(&(x + product)).into(),
+        CellKind::Simple => activation(&z(0)).into(),
         CellKind::Lstm => {
-            let z = gates(&(x + product));
-            let carry = gate(&z[1]) * &states[1] + gate(&z[0]) * activation(&z[2]);
-            [gate(&z[3]) * activation(&carry), carry].into_iter().collect()
+            let carry = gate(&z(1)) * &states[1] + gate(&z(0)) * activation(&z(2));
+            [gate(&z(3)) * activation(&carry), carry].into_iter().collect()
         }
         CellKind::Gru => {
-            let (x, product) = (gates(x), gates(product));
-            let [update, reset] = [0, 1].map(|index| gate(&(&x[index] + &product[index])));
-            let candidate = activation(&(&x[2] + reset * &product[2]));
+            let (update, reset) = (gate(&z(0)), gate(&z(1)));
+            let candidate = activation(&(&x[2] + product(2, Some(&reset))));
             (&update * &states[0] + (1.0 - &update) * candidate).into()
         }
     }

@@ -36,6 +36,8 @@ struct Recorder {
     /// Each node's value, once the trace has been abandoned.
     values: Option<Vec<Tensor>>,
     fallback: Option<Fallback>,
+    /// Whether only the specs of the results are wanted.
+    inferring: bool,
 }
 
 enum Holding {
@@ -99,10 +101,16 @@ pub fn infer_specs(
     function: impl FnOnce(&[&Tensor]) -> Result<Outputs>,
 ) -> Result<Vec<Spec>> {
     let _scope = Scope::recording(false);
+    with(|recorder| recorder.inferring = true);
     let zeros = |spec: &Spec| Tensor::filled(spec.shape.clone(), Scalar::new(0.0, spec.dtype), device);
     let inputs: Vec<_> = inputs.iter().map(zeros).collect();
     let outputs = call(&inputs.iter().collect::<Vec<_>>(), function)?;
     Ok(outputs.iter().map(|output| output.spec.clone()).collect())
+}
+
+/// Whether this code runs inside [`infer_specs`], on stand-ins for its inputs.
+pub fn is_inferring() -> bool {
+    is_active() && with(|recorder| recorder.inferring)
 }
 
 /// Calls `function` as it stands, turning misuses and faults into errors.

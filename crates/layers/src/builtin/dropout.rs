@@ -114,7 +114,11 @@ fn rate(rate: f32) -> Result<f32> {
 }
 
 /// The generator, if this call has noise to draw.
-fn generator<'r>(call: &Call<'_>, randomness: &'r Randomness, strength: f32) -> Result<Option<&'r Rng>> {
+pub(super) fn generator<'r>(
+    call: &Call<'_>,
+    randomness: &'r Randomness,
+    strength: f32,
+) -> Result<Option<&'r Rng>> {
     Ok(call.training_rng(randomness)?.filter(|_| strength > 0.0))
 }
 

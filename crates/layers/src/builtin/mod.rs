@@ -1,6 +1,7 @@
 //! The built-in layers. Names, defaults and numerics are Keras 3's.
 
 mod activation;
+mod attention;
 mod batch_normalization;
 mod convolution;
 mod data_format;
@@ -16,6 +17,7 @@ mod normalization;
 mod pooling;
 mod preprocessing;
 mod rectifiers;
+mod recurrent;
 mod reshaping;
 mod softmax;
 mod spatial;
@@ -23,6 +25,7 @@ mod spatial;
 pub use quadrel_core_tensor::{Interpolation, Padding};
 
 pub use self::activation::Activation;
+pub use self::attention::*;
 pub use self::batch_normalization::*;
 pub use self::convolution::*;
 pub use self::data_format::DataFormat;
@@ -38,6 +41,7 @@ pub use self::normalization::*;
 pub use self::pooling::*;
 pub use self::preprocessing::*;
 pub use self::rectifiers::*;
+pub use self::recurrent::*;
 pub use self::reshaping::*;
 pub use self::softmax::Softmax;
 pub use self::spatial::*;

@@ -194,9 +194,9 @@ impl Case {
 
 /// Applies a layer to inputs with these masks.
 #[derive(Module)]
-struct Masked {
-    layer: Layer,
-    masks: Vec<Option<Tensor>>,
+pub struct Masked {
+    pub layer: Layer,
+    pub masks: Vec<Option<Tensor>>,
 }
 
 impl Forward for Masked {

@@ -7,6 +7,7 @@ mod activations;
 mod basic;
 mod images;
 mod normalization;
+mod sequences;
 #[path = "../support/mod.rs"]
 mod support;
 mod windows;

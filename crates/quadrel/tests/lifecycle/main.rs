@@ -5,6 +5,7 @@ mod dispose;
 mod leaks;
 mod nesting;
 mod ownership;
+mod recurrent;
 #[path = "../support/mod.rs"]
 mod support;
 mod threads;
