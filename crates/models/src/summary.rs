@@ -4,7 +4,8 @@ use std::ops::Range;
 use comfy_table::presets::UTF8_FULL_CONDENSED;
 use comfy_table::{CellAlignment, Table};
 use indicatif::{HumanBytes, HumanCount};
-use quadrel_core_tensor::{Result, Spec, Variable};
+use quadrel_core_tensor::{Device, Result, Spec, Variable};
+use quadrel_layers::Layer;
 use rustc_hash::FxHashSet;
 
 use crate::Model;
@@ -29,10 +30,11 @@ impl Summary {
         }
         let mut problem = model.ensure_usable("summary").err();
         if let Some(container) = model.container() {
-            let shapes = node_outputs(model, container).unwrap_or_else(|error| {
-                problem.get_or_insert(error.in_layer(&model.name()));
-                Vec::new()
-            });
+            let shapes = node_outputs(model, container, &container.example_inputs(), model.device())
+                .unwrap_or_else(|error| {
+                    problem.get_or_insert(error.in_layer(&model.name()));
+                    Vec::new()
+                });
             lines.push(layer_table(&container.topology(), &shapes).to_string());
         } else {
             let rows = model.weights().into_iter().map(|weight| {
@@ -59,14 +61,19 @@ impl Summary {
 }
 
 /// The specs of each node's outputs, or nothing if the model's inputs are not known yet.
-fn node_outputs(model: &Model, container: &Container) -> Result<Vec<Vec<Spec>>> {
-    let (inputs, topology) = (container.example_inputs(), container.topology());
+pub(crate) fn node_outputs(
+    model: &Layer,
+    container: &Container,
+    inputs: &[Spec],
+    device: &Device,
+) -> Result<Vec<Vec<Spec>>> {
+    let topology = container.topology();
     let mut outputs: Vec<Vec<Spec>> = Vec::new();
     for node in topology.nodes.iter().filter(|_| !inputs.is_empty()) {
         let Member { name, layer } = &topology.members[node.member];
         let specs: Vec<_> =
-            Port::resolve(&node.inputs, &inputs, |node| &outputs[node])?.into_iter().cloned().collect();
-        outputs.push(model.build_inner(layer, name, &specs, model.device())?);
+            Port::resolve(&node.inputs, inputs, |node| &outputs[node])?.into_iter().cloned().collect();
+        outputs.push(model.build_inner(layer, name, &specs, device)?);
     }
     Ok(outputs)
 }

@@ -5,6 +5,7 @@ mod bad_input;
 mod functional;
 mod keras;
 mod modules;
+mod plots;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;
