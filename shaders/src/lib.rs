@@ -21,14 +21,15 @@ sources! {
 
 sources! {
     /// Functions that kernels and generated chains call.
-    library: COMMON = common, DEPTHWISE = depthwise, ELEMENTWISE = elementwise, EPILOGUE = epilogue,
-    FACTORS = factors, MATH = math, TILE = tile, WINDOW = window
+    library: CELL = cell, COMMON = common, DEPTHWISE = depthwise, ELEMENTWISE = elementwise, EPILOGUE = epilogue,
+    FACTORS = factors, MATH = math, SCORES = scores, TILE = tile, WINDOW = window
 }
 
 sources! {
     /// Each defines `run`, which is called once for each invocation.
-    kernels: CHAIN = chain, CONCAT = concat, CONV = conv, CONV_KERNEL = conv_kernel, CUMSUM = cumsum,
-    GATHER = gather, MATMUL = matmul, MAX_POOL = max_pool, PACK = pack, PASTE = paste,
+    kernels: ATTENTION = attention, CHAIN = chain, CONCAT = concat, CONV = conv, CONV_KERNEL = conv_kernel,
+    CUMSUM = cumsum, GATHER = gather, MATMUL = matmul, MAX_POOL = max_pool, PACK = pack, PASTE = paste,
+    RECURRENT = recurrent, RECURRENT_GRADIENT = recurrent_gradient,
     REDUCE_COLUMNS = reduce_columns, REDUCE_ROWS = reduce_rows, SCATTER = scatter, SOFTMAX = softmax,
     SORT = sort, SUM_SEGMENTS = sum_segments, UNPACK = unpack, UNPOOL = unpool
 }

@@ -86,8 +86,11 @@ impl Batch<'_> {
         for input in &program.inputs {
             self.arrange(&mut values[input.value], input.form)?;
         }
+        let outputs =
+            program.outputs.iter().map(|output| self.destination(&mut values[output.value], output.form));
+        let outputs: SmallVec<[_; 1]> = outputs.collect::<Result<_>>()?;
         let inputs = program.inputs.iter().filter_map(|input| values[input.value].as_form(input.form));
-        let outputs = self.produce(program, &inputs.collect::<SmallVec<[_; 8]>>())?;
+        self.dispatch(program, inputs.chain(&outputs))?;
         for (output, resident) in program.outputs.iter().zip(outputs) {
             values[output.value] = Value::made(resident);
         }
@@ -99,6 +102,14 @@ impl Batch<'_> {
             }
         }
         Ok(())
+    }
+
+    /// What an earlier program has begun of `value`, or else an image from the pool.
+    fn destination(&mut self, value: &mut Value<'_>, form: Form) -> Result<Resident> {
+        if !value.made.is_empty() {
+            self.arrange(value, form)?;
+        }
+        value.made.pop().map_or_else(|| Ok(Resident::on_device(form, self.gpu.acquire(form)?)), Ok)
     }
 
     /// Makes `value` available in `form`.
@@ -118,20 +129,16 @@ impl Batch<'_> {
                 value.as_form(form.unpacked()).expect("it was just arranged")
             }
         };
-        let converted = self.produce(&Program::conversion(source.form, form), &[source])?;
-        value.made.extend(converted);
+        let converted = self.produce(&Program::conversion(source.form, form), source)?;
+        value.made.push(converted);
         Ok(())
     }
 
-    /// Dispatches a program into images from the pool.
-    pub fn produce(&mut self, program: &Program, inputs: &[&Resident]) -> Result<SmallVec<[Resident; 1]>> {
-        let outputs = program
-            .outputs
-            .iter()
-            .map(|output| Ok(Resident::on_device(output.form, self.gpu.acquire(output.form)?)));
-        let outputs: SmallVec<_> = outputs.collect::<Result<_>>()?;
-        self.dispatch(program, inputs.iter().copied().chain(&outputs))?;
-        Ok(outputs)
+    /// Dispatches a program with one input and one output, into an image from the pool.
+    pub fn produce(&mut self, program: &Program, input: &Resident) -> Result<Resident> {
+        let output = self.destination(&mut Value::default(), program.outputs[0].form)?;
+        self.dispatch(program, [input, &output].into_iter())?;
+        Ok(output)
     }
 
     /// `tensors` are the inputs and then the outputs, each in the form that the program declares.

@@ -44,7 +44,7 @@ impl Wgpu {
     }
 
     fn import(&self, theirs: &Resident) -> Result<Buffer> {
-        Ok(Buffer::new(self.0.batch(|batch| batch.produce(&copy(theirs.form), &[theirs]))?.swap_remove(0)))
+        self.0.batch(|batch| batch.produce(&copy(theirs.form), theirs)).map(Buffer::new)
     }
 
     fn export(&self, tensor: &Buffer, theirs: &Resident) -> Result<()> {

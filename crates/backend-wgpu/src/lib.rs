@@ -24,7 +24,7 @@ mod upload;
 use std::fmt;
 use std::sync::Arc;
 
-use quadrel_graph::{Backend, Buffer, Graph, Plan, Readback, Result, Spec};
+use quadrel_graph::{Backend, Buffer, Graph, Op, Plan, Readback, Result, Spec};
 pub use wgpu;
 
 pub use crate::gpu::Counters;
@@ -84,6 +84,10 @@ impl Backend for Wgpu {
 
     fn trim(&self) {
         self.0.pool.trim();
+    }
+
+    fn has_kernel(&self, op: &Op, inputs: &[&Spec]) -> bool {
+        lower::has_kernel(op, inputs)
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {

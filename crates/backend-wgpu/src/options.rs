@@ -74,6 +74,13 @@ impl Target {
         (self.options.backing == Backing::Texture && height <= side).then_some([width as u32, height as u32])
     }
 
+    /// How many inputs a program with one output can always bind, whatever their backings.
+    pub fn max_inputs(&self) -> usize {
+        let limits = &self.limits;
+        limits.max_sampled_textures_per_shader_stage.min(limits.max_storage_buffers_per_shader_stage - 1)
+            as usize
+    }
+
     /// Whether one program can bind all of these.
     pub fn can_bind(&self, inputs: &[Binding], outputs: &[Binding]) -> bool {
         let textures =

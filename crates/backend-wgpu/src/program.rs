@@ -31,6 +31,7 @@ pub struct Source {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Kernel {
+    Attention,
     #[default]
     Chain,
     Concat,
@@ -42,6 +43,8 @@ pub enum Kernel {
     MaxPool,
     Pack,
     Paste,
+    Recurrent,
+    RecurrentGradient,
     ReduceColumns,
     ReduceRows,
     Scatter,
@@ -55,8 +58,9 @@ pub enum Kernel {
 impl Kernel {
     /// Its own WGSL, and that of the libraries which only some kernels use.
     pub fn texts(self) -> &'static [&'static str] {
-        use library::{DEPTHWISE, EPILOGUE, FACTORS, TILE, WINDOW};
+        use library::{CELL, DEPTHWISE, EPILOGUE, FACTORS, SCORES, TILE, WINDOW};
         match self {
+            Self::Attention => &[kernels::ATTENTION, SCORES, TILE, EPILOGUE],
             Self::Chain => &[kernels::CHAIN],
             Self::Concat => &[kernels::CONCAT],
             Self::Conv => &[kernels::CONV, WINDOW, DEPTHWISE, FACTORS, TILE, EPILOGUE],
@@ -67,6 +71,8 @@ impl Kernel {
             Self::MaxPool => &[kernels::MAX_POOL, WINDOW],
             Self::Pack => &[kernels::PACK],
             Self::Paste => &[kernels::PASTE],
+            Self::Recurrent => &[kernels::RECURRENT, CELL, TILE],
+            Self::RecurrentGradient => &[kernels::RECURRENT_GRADIENT, CELL, TILE],
             Self::ReduceColumns => &[kernels::REDUCE_COLUMNS],
             Self::ReduceRows => &[kernels::REDUCE_ROWS],
             Self::Scatter => &[kernels::SCATTER],
@@ -86,6 +92,7 @@ pub struct Program {
     pub layout: Layout,
     pub parameters: Vec<u32>,
     pub inputs: Vec<Binding>,
+    /// One that an earlier program has begun keeps the texels that this one does not write.
     pub outputs: Vec<Binding>,
     pub invocations: usize,
 }

@@ -82,15 +82,21 @@ pub fn assemble(source: &Source, accesses: &[Access], poison_padding: bool) -> S
     text
 }
 
+/// The functions that find a tensor's elements, given its `load_` function.
+pub fn addressing(name: &str, layout: Layout) -> String {
+    let own = if layout == Layout::Packed { access::PACKED } else { access::UNPACKED };
+    [own, access::BLOCK].concat().replace("$name", name)
+}
+
 fn accessor(name: &str, binding: usize, Access { layout, through, writes }: Access) -> String {
-    let (addressing, texel, lanes, columns) = match layout {
-        Layout::Packed => (access::PACKED, "Quad", "xyzw", "params.$name_columns"),
-        Layout::Unpacked => (access::UNPACKED, "u32", "x", "1u"),
+    let (texel, lanes, columns) = match layout {
+        Layout::Packed => ("Quad", "xyzw", "params.$name_columns"),
+        Layout::Unpacked => ("u32", "x", "1u"),
     };
     let mut text = match (through, writes) {
-        (Through::Uniform, _) => [access::READ_UNIFORM, addressing, access::BLOCK].concat(),
-        (Through::Buffer, false) => [access::READ_BUFFER, addressing, access::BLOCK].concat(),
-        (Through::Texture { .. }, false) => [access::READ_TEXTURE, addressing, access::BLOCK].concat(),
+        (Through::Uniform, _) => addressing(name, layout) + access::READ_UNIFORM,
+        (Through::Buffer, false) => addressing(name, layout) + access::READ_BUFFER,
+        (Through::Texture { .. }, false) => addressing(name, layout) + access::READ_TEXTURE,
         (Through::Buffer, true) => access::WRITE_BUFFER.into(),
         (Through::Texture { .. }, true) => access::WRITE_TEXTURE.into(),
     };

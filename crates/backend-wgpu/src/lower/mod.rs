@@ -1,5 +1,6 @@
 //! Turns a graph into programs. Nothing here touches a device.
 
+mod attention;
 mod bindings;
 mod chain;
 mod conv;
@@ -7,6 +8,7 @@ mod matmul;
 mod movement;
 mod ordered;
 mod product;
+mod recurrent;
 mod reduce;
 #[cfg(test)]
 mod tests;
@@ -15,17 +17,26 @@ mod window;
 use std::mem;
 
 use quadrel_graph::passes::{self, Operand, Views, decompose, fuse, schedule};
-use quadrel_graph::{Graph, NodeId, Op, Result, Spec};
+use quadrel_graph::{DType, Graph, NodeId, Op, Result, Spec};
 
 use self::chain::Chain;
 use crate::bounds::Analysis;
 use crate::layout::{Form, Layout, columns_of};
 use crate::options::Target;
 use crate::plan::{IndexCheck, Recipe, Step};
-use crate::program::{Program, ValueId};
+use crate::program::{Binding, Program, ValueId};
 
 /// Bounds the length of a generated shader. Its bindings are bounded when it is lowered.
 const CHAIN_LIMIT: usize = 64;
+
+/// It says no only to widths that one dispatch cannot loop through.
+pub fn has_kernel(op: &Op, inputs: &[&Spec]) -> bool {
+    match op {
+        Op::Attention(_) => inputs[1].shape[3] + inputs[2].shape[3] <= attention::MAX_WIDTHS,
+        Op::Recurrent(_) => inputs[1].shape[0] <= recurrent::MAX_UNITS,
+        _ => false,
+    }
+}
 
 pub fn lower(graph: &Graph, target: &Target) -> Result<Recipe> {
     let views = Views::new(&decompose(graph, reduce::is_short_softmax)?);
@@ -84,12 +95,7 @@ impl Program {
 impl<'a> Lowering<'a> {
     fn kernel(&mut self, kernel: &passes::Kernel) {
         if kernel.stored.iter().all(|&id| self.graph[id].spec.bytes() == 0) {
-            for &id in &kernel.stored {
-                let value = self.fresh();
-                self.recipe.empty.push((value, Form::new(self.graph[id].spec.dtype, 0, 1, Layout::Unpacked)));
-                self.settle(id, value);
-            }
-            return;
+            return kernel.stored.iter().for_each(|&id| self.settle_empty(id));
         }
         let Some(id) = kernel.anchor else { return self.chain(&kernel.chain, &kernel.stored) };
         let value = match self.graph[id].op {
@@ -97,6 +103,8 @@ impl<'a> Lowering<'a> {
             Op::Conv(ref conv) => return self.conv(id, conv, kernel),
             Op::MaxPool { ref sweeps, .. } => return self.max_pool(id, sweeps, kernel),
             Op::Unpool(ref sweeps) => return self.unpool(id, sweeps),
+            Op::Attention(op) => return self.attention(id, op, kernel),
+            Op::Recurrent(op) => return self.recurrent(id, op, kernel),
             Op::Reduce(op, ref axes) => self.reduce(id, op, axes.clone(), &kernel.chain),
             Op::Cumsum { axis, reverse } => self.cumsum(id, axis, reverse),
             Op::TopK { axis, k, largest } => self.top_k(id, axis, k, largest),
@@ -105,7 +113,6 @@ impl<'a> Lowering<'a> {
             Op::Gather(indexing) => self.gather(id, indexing),
             Op::Scatter { indexing, add } => self.scatter(id, indexing, add),
             Op::Softmax { log } => self.softmax(id, log),
-            Op::Attention(_) | Op::Recurrent(_) => unreachable!("their formulas are used"),
             Op::Input(_) | Op::Fill(..) | Op::Iota(_) => unreachable!("leaves are never computed"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
                 unreachable!("chained")
@@ -122,6 +129,17 @@ impl<'a> Lowering<'a> {
 
     fn settle(&mut self, id: NodeId, value: ValueId) {
         self.homes[id] = Some(Home { value, columns: columns_of(&self.graph[id].spec.shape) });
+    }
+
+    fn empty(&mut self, dtype: DType) -> ValueId {
+        let value = self.fresh();
+        self.recipe.empty.push((value, Form::new(dtype, 0, 1, Layout::Unpacked)));
+        value
+    }
+
+    fn settle_empty(&mut self, id: NodeId) {
+        let value = self.empty(self.graph[id].spec.dtype);
+        self.settle(id, value);
     }
 
     fn home(&self, id: NodeId) -> Home {
@@ -144,19 +162,23 @@ impl<'a> Lowering<'a> {
 
     /// A new value that holds an operand's elements.
     fn copy(&mut self, operand: &Operand, spec: &Spec) -> ValueId {
-        let value = self.fresh();
         if spec.bytes() == 0 {
-            self.recipe.empty.push((value, Form::new(spec.dtype, 0, 1, Layout::Unpacked)));
-        } else {
-            self.emit(Chain::copy(self, operand, spec, value));
+            return self.empty(spec.dtype);
         }
+        let value = self.fresh();
+        self.emit(Chain::copy(self, operand, spec, value));
         value
+    }
+
+    /// A node's `index`th input, as `program` sees it.
+    fn binding(&mut self, program: &Program, id: NodeId, index: usize) -> Binding {
+        Binding { value: self.dense(id, index), form: program.form_of(self.input_spec(id, index)) }
     }
 
     /// Binds a node's `index`th input.
     fn bind(&mut self, program: &mut Program, name: &str, id: NodeId, index: usize) -> ValueId {
-        let value = self.dense(id, index);
-        program.input(name, value, program.form_of(self.input_spec(id, index)));
+        let Binding { value, form } = self.binding(program, id, index);
+        program.input(name, value, form);
         value
     }
 

@@ -2,8 +2,8 @@
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use quadrel_graph::{
-    Binary, Compare, Conv, DType, Graph, Indexing, MatMul, NodeId, Op, Reduction, Role, Scalar, Source, Span,
-    Spec, Sweep, Sweeps, Unary,
+    Attention, AttentionPart, Binary, CellKind, Compare, Conv, DType, Graph, Indexing, MatMul, NodeId, Op,
+    Recurrent, RecurrentPart, Reduction, Role, Scalar, Source, Span, Spec, Squash, Sweep, Sweeps, Unary,
 };
 use rustc_hash::FxHashSet;
 
@@ -65,6 +65,8 @@ fn every_op() -> Graph {
         (Op::Reduce(Reduction::Sum, 0..2), vec![long]),
     ]);
     cases.extend(windows(&mut graph));
+    cases.extend(attentions(&mut graph));
+    cases.extend(recurrences(&mut graph));
     graph.outputs = cases.into_iter().filter_map(|(op, inputs)| graph.add(op, &inputs).ok()).collect();
     graph
 }
@@ -91,7 +93,7 @@ fn windows(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
         let input = tensor([&[2], &[depth * groups]], |it| it.input);
         let kernel = tensor([&[], &[depth, filters]], |it| it.size);
         let output = tensor([&[2], &[filters]], |it| it.output);
-        let conv = |gives| Op::Conv(Conv { sweeps: sweeps.clone(), groups, gives });
+        let conv = |gives| Op::Conv(Conv { sweeps: sweeps.clone(), groups, gives, panels: None });
         cases.extend([
             (conv(Role::Output), vec![input, kernel]),
             (conv(Role::Input), vec![kernel, output]),
@@ -101,6 +103,56 @@ fn windows(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
         if let [Ok(winners), Ok(values)] = [true, false].map(|winners| graph.add(pool(winners), &[input])) {
             cases.push((Op::Unpool(sweeps), vec![winners, values]));
         }
+    }
+    cases
+}
+
+/// Every part: small, with more masks than bindings, and in several rounds.
+fn attentions(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
+    use AttentionPart::*;
+
+    let mut cases = Vec::new();
+    for (length, masks, drop_below) in [(5, 0, 0), (5, 8, 9), (30_000, 1, 0)] {
+        let x = floats(graph, &[1, length, 2, 8]);
+        let [seed, mask] = [Spec::new([], DType::I32), Spec::new([1, 1, 1, length], DType::Bool)]
+            .map(|spec| graph.input(Source::Argument(0), spec));
+        cases.extend([Output, QueryGradient, KeyGradient, ValueGradient].map(|part| {
+            let inputs =
+                [vec![x, x, x, seed], vec![mask; masks], vec![x; if part == Output { 0 } else { 2 }]];
+            (Op::Attention(Attention { causal: true, drop_below, part }), inputs.concat())
+        }));
+    }
+    cases
+}
+
+/// Every part of each cell, with every activation between them.
+fn recurrences(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
+    use {RecurrentPart::*, Squash::*};
+
+    let mut cases = Vec::new();
+    for (cell, activation, gate, units) in [
+        (CellKind::Simple, Linear, Linear, 3),
+        (CellKind::Lstm, Tanh, Sigmoid, 256),
+        (CellKind::Gru, Relu, HardSigmoid(0.2.into()), 5),
+    ] {
+        let [count, width, kept] = [cell.states(), cell.gates() * units, cell.kept() * units];
+        let [x, kernel, bias, initial, states, gates] = [
+            &[2, 9, width][..],
+            &[units, width],
+            &[width],
+            &[count, 9, units],
+            &[count, 3, 9, units],
+            &[2, 9, kept],
+        ]
+        .map(|shape| floats(graph, shape));
+        let mask = graph.input(Source::Argument(0), Spec::new([2, 9], DType::Bool));
+        cases.extend([States, Gates, InputGradient, ProductGradient, InitialGradient].map(|part| {
+            let inputs = match part.is_gradient() {
+                false => [x, kernel, bias, initial, mask],
+                true => [states, gates, kernel, mask, states],
+            };
+            (Op::Recurrent(Recurrent { cell, activation, gate, part }), inputs.into())
+        }));
     }
     cases
 }
@@ -140,5 +192,5 @@ fn every_shader_is_valid() {
             kernels.insert(program.source.kernel);
         }
     }
-    assert_eq!(kernels.len(), 18, "all of `Kernel`");
+    assert_eq!(kernels.len(), 21, "all of `Kernel`");
 }

@@ -12,7 +12,7 @@ fn conversions(counters: Counters) -> [usize; 2] {
 
 /// The packs and unpacks of `op` on `x`, which must be the same eager and replayed.
 #[track_caller]
-fn converted(gpu: &Gpu, x: &Tensor, op: impl Fn(&Tensor) -> Tensor) -> [usize; 2] {
+pub fn converted(gpu: &Gpu, x: &Tensor, op: impl Fn(&Tensor) -> Tensor) -> [usize; 2] {
     let function = traced(|[x]| Ok([op(x)]));
     (0..2).for_each(|_| drop(function.call([x]).unwrap()));
     let eager = gpu.count(conversions, || op(x));
@@ -21,7 +21,7 @@ fn converted(gpu: &Gpu, x: &Tensor, op: impl Fn(&Tensor) -> Tensor) -> [usize; 2
 }
 
 /// The same values, made by an unpacked program.
-fn unpacked(x: &Tensor) -> Tensor {
+pub fn unpacked(x: &Tensor) -> Tensor {
     x.gather(&Tensor::arange(x.dim(-1), x.device()), -1)
 }
 

@@ -4,8 +4,10 @@ mod devices;
 mod faults;
 mod layouts;
 mod limits;
+mod sequences;
 #[path = "../support/mod.rs"]
 mod support;
+mod windows;
 
 use quadrel::gpu::{Counters, Options, Wgpu, wgpu};
 use quadrel::prelude::*;
@@ -68,6 +70,17 @@ fn assert_like_cpu(inputs: &[&Tensor], op: impl Fn(&[Tensor]) -> Tensor) {
     let want = on(&Device::new(Cpu::default()));
     let scale = want.iter().filter(|it| it.is_finite()).fold(0.0, |max: f64, value| max.max(value.abs()));
     support::assert_within(&on(inputs[0].device()), &want, 0.0, 1e-5 * scale, "against the CPU");
+}
+
+/// A result and the gradients of its squares, end to end, each scaled to a largest magnitude of 1.
+fn with_gradients(op: impl Fn(&[Tensor]) -> Tensor) -> impl Fn(&[Tensor]) -> Tensor {
+    move |x| {
+        let tape = Tape::start();
+        let y = op(x);
+        let slopes =
+            tape.gradients(&y.square().sum(..), x.iter().filter(|x| x.dtype() == DType::F32)).unwrap();
+        Tensor::concat(slopes.iter().chain([&y]).map(|part| part.flatten() / part.abs().max(..)), 0).unwrap()
+    }
 }
 
 fn texture(device: &wgpu::Device, [width, height]: [u32; 2], format: wgpu::TextureFormat) -> wgpu::Texture {
