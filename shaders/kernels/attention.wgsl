@@ -12,8 +12,10 @@ struct Place {
 }
 
 fn lhs_block(place: Place, block: u32, steps: u32) -> mat4x4f {
-    var weights = place.weights;
-    return weights[block];
+    if block == 0u {
+        return place.weights[0];
+    }
+    return place.weights[1];
 }
 
 fn rhs_block(place: Place, block: u32, steps: u32) -> mat4x4f {
@@ -91,5 +93,5 @@ fn run(invocation: u32) {
         rescale(&tile, 1.0 / transpose(upper)[1], 1.0 / transpose(lower)[1]);
     }
     let rows = Rows(select(query_rows(at), key_rows(at), BY_KEY), select(query_rows(second(at)), key_rows(second(at)), BY_KEY));
-    finish(tile, extent - corner, rows, corner.y);
+    finish(&tile, extent - corner, rows, corner.y);
 }

@@ -55,5 +55,5 @@ fn run(invocation: u32) {
     }
 
     let extent = vec2(max(params.images * volume(grid), corner.x), params.band) - corner;
-    finish(tile, extent, Rows(near_rows(upper, phase), near_rows(lower, phase)), column);
+    finish(&tile, extent, Rows(near_rows(upper, phase), near_rows(lower, phase)), column);
 }

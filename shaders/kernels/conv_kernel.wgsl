@@ -26,5 +26,5 @@ fn run(invocation: u32) {
         }
         pixel = next(pixels[3], near());
     }
-    finish(tile, min(size, extent - corner), rows_from(at.w * params.k + corner.x), column);
+    finish(&tile, min(size, extent - corner), rows_from(at.w * params.k + corner.x), column);
 }

@@ -23,5 +23,5 @@ fn run(invocation: u32) {
     if RAGGED_DEPTH {
         advance(&tile, place_of(matrices, corner, depth), params.end_depth - depth);
     }
-    finish(tile, extent - corner, rows_from(batch * params.m + corner.x), corner.y);
+    finish(&tile, extent - corner, rows_from(batch * params.m + corner.x), corner.y);
 }

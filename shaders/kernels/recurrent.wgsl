@@ -13,9 +13,9 @@ fn product_at(corner: vec2u) -> Tile {
     return tile;
 }
 
-fn product_of(spot: Spot, tile: ptr<function, Tile>, within: vec2u, gate: u32) -> vec4f {
+fn product_of(spot: Spot, tile: ptr<function, Tile>, gate: u32) -> vec4f {
     let bias = floats(load_bias(gate * texels_across(params.units) + spot.unit / LANES));
-    return exact(texel_in(tile, within.x, within.y + 4u * gate) + bias);
+    return exact(top_texel(tile, 4u * gate + spot.unit % 4u) + bias);
 }
 
 fn input_of(spot: Spot, gate: u32) -> vec4f {
@@ -36,22 +36,22 @@ fn settle(spot: Spot, state: u32, old: vec4f, changed: vec4f) {
     }
 }
 
-fn take_step(spot: Spot, tile: ptr<function, Tile>, within: vec2u) {
+fn take_step(spot: Spot, tile: ptr<function, Tile>) {
     let h = floats(load_carry(in_carry(spot, 0u)));
-    let first = input_of(spot, 0u) + product_of(spot, tile, within, 0u);
+    let first = input_of(spot, 0u) + product_of(spot, tile, 0u);
     if LSTM {
         let input = keep(spot, 0u, gate(first));
-        let forget = keep(spot, 1u, gate(input_of(spot, 1u) + product_of(spot, tile, within, 1u)));
-        let candidate = keep(spot, 2u, activation(input_of(spot, 2u) + product_of(spot, tile, within, 2u)));
-        let output = keep(spot, 3u, gate(input_of(spot, 3u) + product_of(spot, tile, within, 3u)));
+        let forget = keep(spot, 1u, gate(input_of(spot, 1u) + product_of(spot, tile, 1u)));
+        let candidate = keep(spot, 2u, activation(input_of(spot, 2u) + product_of(spot, tile, 2u)));
+        let output = keep(spot, 3u, gate(input_of(spot, 3u) + product_of(spot, tile, 3u)));
         let c = floats(load_carry(in_carry(spot, 1u)));
         let next_c = exact(forget * c + input * candidate);
         settle(spot, 0u, h, output * activation(next_c));
         settle(spot, 1u, c, next_c);
     } else if GRU {
         let update = keep(spot, 0u, gate(first));
-        let reset = keep(spot, 1u, gate(input_of(spot, 1u) + product_of(spot, tile, within, 1u)));
-        let recalled = keep(spot, 3u, product_of(spot, tile, within, 2u));
+        let reset = keep(spot, 1u, gate(input_of(spot, 1u) + product_of(spot, tile, 1u)));
+        let recalled = keep(spot, 3u, product_of(spot, tile, 2u));
         let candidate = keep(spot, 2u, activation(input_of(spot, 2u) + reset * recalled));
         settle(spot, 0u, h, update * h + exact(1.0 - update) * candidate);
     } else {

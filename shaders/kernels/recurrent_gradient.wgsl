@@ -47,9 +47,9 @@ fn give_both(spot: Spot, skipped: bool, gate: u32, gradient: vec4f) {
     give(spot, skipped, gate, gradient, gradient);
 }
 
-fn take_step(spot: Spot, tile: ptr<function, Tile>, within: vec2u) {
+fn take_step(spot: Spot, tile: ptr<function, Tile>) {
     let skipped = params.time == 0u || is_masked(spot, params.time - 1u);
-    let dh = exact(gradient_of(spot, 0u) + texel_in(tile, within.x, within.y));
+    let dh = exact(gradient_of(spot, 0u) + top_texel(tile, spot.unit % 4u));
     var bypass = vec4f();
     if LSTM {
         let input = kept(spot, 0u);

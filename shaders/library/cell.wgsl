@@ -57,11 +57,15 @@ fn steps_from(depth: u32) -> u32 {
 fn run(invocation: u32) {
     let corner = vec2(invocation / texels_in(params.units) * TILE.x, invocation % texels_in(params.units) * 4u);
     var tile = product_at(corner);
-    for (var place = 0u; place < TILE.x * 4u / LANES; place++) {
-        let within = vec2(place * LANES / 4u, place * LANES % 4u);
-        let spot = Spot(corner.x + within.x, corner.y + within.y);
-        if spot.sequence < params.batch && spot.unit < params.units {
-            take_step(spot, &tile, within);
+    for (var sequence = corner.x; sequence < min(corner.x + TILE.x, params.batch); sequence++) {
+        var unit = corner.y;
+        loop {
+            take_step(Spot(sequence, unit), &tile);
+            unit += LANES;
+            if LANES == 4u || unit >= min(corner.y + 4u, params.units) {
+                break;
+            }
         }
+        drop_row(&tile);
     }
 }

@@ -1,8 +1,10 @@
 // An invocation keeps a tile of sums in registers: DOWN by ACROSS blocks of 4x4, whose vectors are rows. DOWN is 1 or 2.
 // What it reads past an edge of the result reaches only sums that it does not store.
 //
-// Generated: the constants, and `advance`, which adds up to four steps of depth by multiplying each pair of `lhs_block`
-// and `rhs_block`. It is unrolled, so that the tile stays in registers.
+// Generated: the constants; `advance`, which adds up to four steps of depth by multiplying each pair of `lhs_block` and
+// `rhs_block`; `top_quad`, the top row of a block; and `drop_row`, which moves every row up. Those are unrolled, and are
+// the way to go through a tile: indexing it by a variable would take it out of the registers, and makes lavapipe compile
+// ten times as long.
 
 alias Tile = array<mat4x4f, DOWN * ACROSS>;
 // A number for each of a tile's rows.
@@ -36,8 +38,12 @@ fn first_rows(rows: u32, block: mat4x4f) -> mat4x4f {
     return only_rows(LANE_NUMBERS < Quad(rows), block);
 }
 
-// The texel at a row and a column of a tile.
-fn texel_in(tile: ptr<function, Tile>, row: u32, column: u32) -> vec4f {
-    let quad = (*tile)[row / 4u * ACROSS + column / 4u][row % 4u];
+fn raised(block: mat4x4f, below: mat4x4f) -> mat4x4f {
+    return mat4x4f(block[1], block[2], block[3], below[0]);
+}
+
+// The texel at a column of a tile's top row.
+fn top_texel(tile: ptr<function, Tile>, column: u32) -> vec4f {
+    let quad = top_quad(tile, column / 4u);
     return select(vec4f(quad[column % 4u]), quad, LANES == 4u);
 }

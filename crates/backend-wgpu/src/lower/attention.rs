@@ -160,10 +160,7 @@ impl Program {
     }
 }
 
-fn rescale(Tile { down, across }: Tile) -> String {
-    let line = |block: usize| {
-        format!("    (*tile)[{block}] = scaled((*tile)[{block}], {});\n", ["upper", "lower"][block / across])
-    };
-    let lines: String = (0..down * across).map(line).collect();
+fn rescale(tile: Tile) -> String {
+    let lines = tile.update(|i, _, block| format!("scaled({block}, {})", ["upper", "lower"][i]));
     format!("fn rescale(tile: ptr<function, Tile>, upper: vec4f, lower: vec4f) {{\n{lines}}}")
 }

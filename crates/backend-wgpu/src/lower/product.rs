@@ -41,18 +41,35 @@ impl Tile {
     pub fn count(self, [rows, columns]: [usize; 2]) -> usize {
         rows.div_ceil(4 * self.down) * columns.div_ceil(4 * self.across)
     }
+
+    /// WGSL that gives each block of `tile` a new value, from its row, its column and its old value.
+    pub fn update(self, value: impl Fn(usize, usize, &str) -> String) -> String {
+        lines(0..self.down * self.across, |index| {
+            let block = format!("(*tile)[{index}]");
+            format!("{block} = {};", value(index / self.across, index % self.across, &block))
+        })
+    }
+}
+
+fn lines(indices: Range<usize>, line: impl Fn(usize) -> String) -> String {
+    indices.map(|index| format!("    {}\n", line(index))).collect()
 }
 
 impl Program {
-    pub(super) fn tiled(&mut self, Tile { down, across }: Tile) -> &mut Self {
-        let mut code = format!("const DOWN = {down}u;\nconst ACROSS = {across}u;\n");
-        code += "fn advance(tile: ptr<function, Tile>, place: Place, steps: u32) {\n";
-        code.extend((0..across).map(|j| format!("    let b{j} = rhs_block(place, {j}u, steps);\n")));
-        for i in 0..down {
-            code += &format!("    let a{i} = lhs_block(place, {i}u, steps);\n");
-            code.extend((0..across).map(|j| format!("    (*tile)[{}] += b{j} * a{i};\n", i * across + j)));
-        }
-        self.define(code + "}")
+    /// Defines what `tile.wgsl` needs unrolled.
+    pub(super) fn tiled(&mut self, tile @ Tile { down, across }: Tile) -> &mut Self {
+        let lhs = lines(0..down, |i| format!("let a{i} = lhs_block(place, {i}u, steps);"));
+        let rhs = lines(0..across, |j| format!("let b{j} = rhs_block(place, {j}u, steps);"));
+        let sums = tile.update(|i, j, block| format!("{block} + b{j} * a{i}"));
+        let raised =
+            tile.update(|_, j, block| format!("raised({block}, (*tile)[{}])", (down - 1) * across + j));
+        let picks = lines(0..across, |j| format!("quad = select(quad, (*tile)[{j}][0], block == {j}u);"));
+        self.define(format_args!(
+            "const DOWN = {down}u;\nconst ACROSS = {across}u;\n\
+            fn advance(tile: ptr<function, Tile>, place: Place, steps: u32) {{\n{rhs}{lhs}{sums}}}\n\
+            fn drop_row(tile: ptr<function, Tile>) {{\n{raised}}}\n\
+            fn top_quad(tile: ptr<function, Tile>, block: u32) -> vec4f {{\n    var quad = vec4f();\n{picks}    return quad;\n}}"
+        ))
     }
 
     /// Defines `first_depth` and `end_depth`. A first round starts at a constant, which spares divisions.
