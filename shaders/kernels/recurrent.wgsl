@@ -1,6 +1,8 @@
 // One `step` of a recurrent cell: the product, with a block for each gate, and then the gates. `carry` holds the states
 // before it and `next` those after. `states` and `gates` are of all steps, and each step writes its own part.
 
+const SPAN = 4u;
+
 fn rhs_block(place: Place, gate: u32, steps: u32) -> mat4x4f {
     return first_rows(steps, block_kernel(place.rhs_rows + gate, place.unit, params.units));
 }

@@ -2,8 +2,10 @@
 // after left in `next`: the gradients that bypass its product, one for each state, and then those of its product's
 // gates. At time 0 there is no step before, and so `next` is the gradient of the initial states.
 
+const SPAN = TILE.y;
+
 fn rhs_block(place: Place, block: u32, steps: u32) -> mat4x4f {
-    return transpose(first_lanes(steps, block_kernel(place.rhs_rows, place.depth, params.units)));
+    return transpose(first_lanes(steps, block_kernel(place.rhs_rows + 4u * block * GATES, place.depth, params.units)));
 }
 
 fn product_at(corner: vec2u) -> Tile {
@@ -49,7 +51,7 @@ fn give_both(spot: Spot, skipped: bool, gate: u32, gradient: vec4f) {
 
 fn take_step(spot: Spot, tile: ptr<function, Tile>) {
     let skipped = params.time == 0u || is_masked(spot, params.time - 1u);
-    let dh = exact(gradient_of(spot, 0u) + top_texel(tile, spot.unit % 4u));
+    let dh = exact(gradient_of(spot, 0u) + top_texel(tile, spot.unit % SPAN));
     var bypass = vec4f();
     if LSTM {
         let input = kept(spot, 0u);

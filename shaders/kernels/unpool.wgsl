@@ -4,15 +4,22 @@ fn run(texel: u32) {
     let pixel = digits_of(texel / across, near());
     let position = number_of(Quad(pixel.xyz, 0u), near());
     let taps = taps_of(pixel.xyz);
+    let start = taps.origin + 1u - min(taps.count, taps.origin + 1u);
+    let extent = max(min(taps.origin + 1u, far()), start) - start;
 
     var sum = earlier(texel);
-    var tap = digits_of(first_depth(), taps.count);
-    for (var step = first_depth(); step < min(params.end_depth, volume(taps.count)); step++) {
-        let row = far_row(Quad(taps.origin - tap.xyz, pixel.w));
-        let window = row * across + texel % across;
-        let won = (load_winners(window) == Quad(position)) & vec4(row != NOWHERE);
-        sum += select(vec4f(), floats(load_values(window)), won);
-        tap = next(tap, taps.count);
+    var step = first_depth();
+    var tap = digits_of(step, extent);
+    let end = min(params.end_depth, volume(extent));
+    // There is usually one window, and lavapipe runs a loop that tests first once more than it must.
+    loop {
+        let window = number_of(Quad(start, pixel.w) + tap, far()) * across + texel % across;
+        sum += select(vec4f(), floats(load_values(window)), (load_winners(window) == Quad(position)) & vec4(step < end));
+        tap = next(tap, extent);
+        step++;
+        if step >= end {
+            break;
+        }
     }
     chain(texel, rounded(sum));
 }

@@ -53,16 +53,17 @@ fn steps_from(depth: u32) -> u32 {
     return select(4u, params.units - depth, RAGGED_DEPTH);
 }
 
-// A tile covers four units, whatever its blocks hold.
+// A tile covers SPAN units of its sequences. The direction defines that, `product_at` and `take_step`.
 fn run(invocation: u32) {
-    let corner = vec2(invocation / texels_in(params.units) * TILE.x, invocation % texels_in(params.units) * 4u);
+    let across = (params.units + SPAN - 1u) / SPAN;
+    let corner = vec2(invocation / across * TILE.x, invocation % across * SPAN);
     var tile = product_at(corner);
     for (var sequence = corner.x; sequence < min(corner.x + TILE.x, params.batch); sequence++) {
         var unit = corner.y;
         loop {
             take_step(Spot(sequence, unit), &tile);
             unit += LANES;
-            if LANES == 4u || unit >= min(corner.y + 4u, params.units) {
+            if LANES == SPAN || unit >= min(corner.y + SPAN, params.units) {
                 break;
             }
         }

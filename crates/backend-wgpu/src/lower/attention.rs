@@ -7,6 +7,7 @@ use quadrel_graph::{Attention, AttentionPart, DType, NodeId, Op, Spec, Strided};
 
 use super::Lowering;
 use super::product::{MAX_DEPTH, Tile, is_large, rounds};
+use crate::layout::Form;
 use crate::program::{Binding, Kernel, Program};
 
 /// The widest heads, of the key and the value together, whose scores one dispatch can loop through.
@@ -62,9 +63,9 @@ impl Lowering<'_> {
     }
 
     fn statistics(&mut self, it: Heads) -> Binding {
-        let spec = Spec::new([it.batch * it.queries * it.heads, STATISTICS], DType::F32);
-        let form = Program::new(Kernel::Attention, self.target.preferred_layout()).form_of(&spec);
-        if form.count == 0 {
+        let rows = it.batch * it.queries * it.heads;
+        let form = Form::new(DType::F32, rows * STATISTICS, STATISTICS, self.target.preferred_layout());
+        if rows == 0 {
             return Binding { value: self.empty(DType::F32), form };
         }
         let last = it.rounds(false).fold(None, |earlier, keys| {

@@ -17,14 +17,15 @@ impl Program {
 }
 
 impl Lowering<'_> {
-    /// Binds inputs, and leaves room for one more. Those that are absent read as zeros. If there are too many, the
+    /// Binds inputs, and leaves room for one more. Those that are absent or empty read as zeros. If there are too many, the
     /// last ones are copied end to end into one tensor.
     pub(super) fn bind_all(&mut self, program: &mut Program, inputs: Vec<(String, Option<Binding>)>) {
         let room = self.target.max_inputs() - 1;
-        let crowded = inputs.iter().filter(|(_, input)| input.is_some()).count() > room;
+        let present = |input: Option<Binding>| input.filter(|input| input.form.count > 0);
+        let crowded = inputs.iter().filter_map(|&(_, input)| present(input)).count() > room;
         let mut joined: Option<Binding> = None;
         for (name, input) in inputs {
-            match input {
+            match present(input) {
                 None => program.derived(&name, 1, "Quad()"),
                 Some(input) if crowded && program.inputs.len() + 1 == room => {
                     let start = program.number(joined.map_or(0, |joined| joined.form.texels()));
@@ -47,9 +48,6 @@ impl Lowering<'_> {
         }
         let (texels, lanes) = (halves[0].form.texels() + halves[1].form.texels(), program.layout.lanes());
         let form = program.form(DType::I32, texels * lanes, lanes);
-        if texels == 0 {
-            return halves[0];
-        }
         Binding { value: self.emit_for(program, form), form }
     }
 

@@ -67,7 +67,7 @@ impl Lowering<'_> {
         let phases = |sweep: &Sweep| if window.backward { sweep.stride.min(sweep.input) } else { 1 };
         let images = self.graph[id].spec.shape[0];
         let m = images * sweeps.lengths(|sweep| window.near(sweep).div_ceil(phases(sweep))).count();
-        let large = is_large(&[m, window.taps(), k, n, bands]);
+        let large = is_large(&[self.graph[id].spec.shape.count(), window.taps(), k]);
         let tile = self.conv_tile([m, n], groups, large);
         let steps = match k {
             _ if depthwise || k.is_multiple_of(4) => "4u".into(),
@@ -91,7 +91,7 @@ impl Lowering<'_> {
     ) {
         let (Groups { k, n, depthwise, bands, band }, gradient) = (groups, &self.input_spec(id, 1).shape);
         let pixels = gradient.count() / columns_of(gradient);
-        let large = is_large(&[pixels, window.taps(), k, n, bands]);
+        let large = is_large(&[self.graph[id].spec.shape.count(), pixels]);
         let tile = self.conv_tile([if depthwise { 1 } else { k }, n], groups, large);
         let tiles = window.taps() * bands * if depthwise { k * band.div_ceil(4) } else { tile.count([k, n]) };
 

@@ -1,76 +1,81 @@
 //! Recurrent cells, with one dispatch for each step. A step writes its part of the whole sequence's results in place,
 //! and hands the next step a small carry, since no program can read the tensor that it writes.
 
+use std::array;
+
+use quadrel_graph::RecurrentPart::{Gates, InitialGradient, InputGradient, ProductGradient, States};
 use quadrel_graph::passes;
-use quadrel_graph::{CellKind, DType, NodeId, Op, Recurrent, RecurrentPart, Squash};
+use quadrel_graph::{CellKind, DType, NodeId, Op, Recurrent, Squash};
 
 use super::Lowering;
 use super::product::{MAX_DEPTH, Tile, is_large};
-use crate::layout::Form;
 use crate::program::{Binding, Kernel, Program};
 
 /// The most units whose product one dispatch can loop through.
 pub const MAX_UNITS: usize = 2 * MAX_DEPTH;
 
+/// A cell's run over a batch of sequences.
+#[derive(Clone, Copy)]
+struct Run {
+    op: Recurrent,
+    steps: usize,
+    batch: usize,
+    units: usize,
+}
+
 impl Lowering<'_> {
     pub(super) fn recurrent(&mut self, id: NodeId, op: Recurrent, kernel: &passes::Kernel) {
         let back = op.part.is_gradient();
-        let names = match back {
-            false => ["x", "kernel", "bias", "initial", "mask"],
-            true => ["states", "gates", "kernel", "mask", "gradient"],
-        };
-        let shape_of =
-            |name| &self.input_spec(id, names.iter().position(|&it| it == name).expect("it is listed")).shape;
-        let ([steps, batch], units) = ([0, 1].map(|axis| shape_of("mask")[axis]), shape_of("kernel")[0]);
-        let mut program = self.cell(op, [steps, batch, units]);
-        let layout = program.layout;
-        let rows = |count: usize| Form::new(DType::F32, count * batch * units, units, layout);
-
-        let mut inputs: Vec<_> = (0..)
-            .zip(names)
-            .map(|(index, name)| {
-                let Binding { value, form } = self.binding(&program, id, index);
-                let form = if name == "mask" { form } else { Form { count: form.count, ..rows(0) } };
-                (name.to_string(), Some(Binding { value, form }))
-            })
-            .collect();
-        // The first step back ignores its carry, so the gradient stands in for it.
-        let first = if back { inputs[4].1 } else { inputs.remove(3).1 };
-        let mut carry = first.expect("every input is bound");
-        self.bind_all(&mut program, inputs);
+        let [weights, mask] =
+            if back { [2, 3] } else { [1, 4] }.map(|index| &self.input_spec(id, index).shape);
+        let run @ Run { steps, batch, units, .. } =
+            Run { op, steps: mask[0], batch: mask[1], units: weights[0] };
+        let mut program = self.cell(run);
+        let mut carry = self.bind_sequence(&mut program, id, run);
 
         let [states, gates, kept] = [op.cell.states(), op.cell.gates(), op.cell.kept()];
+        let form = |rows: usize| program.form(DType::F32, rows * batch * units, units);
         let mut result =
-            |part, count| self.result(kernel, &Op::Recurrent(Recurrent { part, ..op }), rows(count));
-        let (wholes, initial) = match back {
-            false => (
-                [
-                    ("states", result(RecurrentPart::States, states * (steps + 1))),
-                    ("gates", result(RecurrentPart::Gates, steps * kept)),
-                ],
-                None,
-            ),
-            true => (
-                [
-                    ("of_input", result(RecurrentPart::InputGradient, steps * gates)),
-                    ("of_product", result(RecurrentPart::ProductGradient, steps * gates)),
-                ],
-                result(RecurrentPart::InitialGradient, states),
-            ),
-        };
-        for step in 0..steps + usize::from(initial.is_some()) {
-            let form = rows(if back { states + gates } else { states });
-            let next =
-                initial.filter(|_| step == steps).unwrap_or_else(|| Binding { value: self.fresh(), form });
+            |part, rows| self.result(kernel, &Op::Recurrent(Recurrent { part, ..op }), form(rows));
+        let initial = result(InitialGradient, states);
+        let [first, second] = match back {
+            false => [("states", States, states * (steps + 1)), ("gates", Gates, steps * kept)],
+            true => {
+                [("of_input", InputGradient, steps * gates), ("of_product", ProductGradient, steps * gates)]
+            }
+        }
+        .map(|(name, part, rows)| (name, result(part, rows)));
+
+        let carried = form(if back { states + gates } else { states });
+        let mut carries: Vec<_> =
+            (0..steps).map(|_| Binding { value: self.fresh(), form: carried }).collect();
+        carries.extend(initial);
+        for (step, next) in carries.into_iter().enumerate() {
             let mut program = program.clone();
             program.input("carry", carry.value, carry.form).set([("step", step), ("time", steps - step)]);
-            self.emit_all(&program, &[("next", Some(next)), wholes[0], wholes[1]]);
+            self.emit_all(&program, &[("next", Some(next)), first, second]);
             carry = next;
         }
     }
 
+    /// Binds what every step reads, and gives the first step's carry.
+    fn bind_sequence(&mut self, program: &mut Program, id: NodeId, run: Run) -> Binding {
+        let [a, b, c, d, e] = array::from_fn(|index| {
+            let Binding { value, form } = self.binding(program, id, index);
+            let by_gate = program.form(form.dtype, form.count, run.units);
+            Binding { value, form: if form.dtype == DType::Bool { form } else { by_gate } }
+        });
+        let (inputs, carry) = match run.op.part.is_gradient() {
+            false => (&[("x", a), ("kernel", b), ("bias", c), ("mask", e)][..], d),
+            // The first step back ignores its carry, so the gradient stands in for it.
+            true => (&[("states", a), ("gates", b), ("kernel", c), ("mask", d), ("gradient", e)][..], e),
+        };
+        self.bind_all(program, inputs.iter().map(|&(name, input)| (name.into(), Some(input))).collect());
+        carry
+    }
+
     /// The program of every step, without its tensors.
-    fn cell(&self, op: Recurrent, [steps, batch, units]: [usize; 3]) -> Program {
+    fn cell(&self, Run { op, steps, batch, units }: Run) -> Program {
         let (cell, back) = (op.cell, op.part.is_gradient());
         let kernel = if back { Kernel::RecurrentGradient } else { Kernel::Recurrent };
         let mut program = Program::new(kernel, self.target.preferred_layout());
@@ -86,10 +91,11 @@ impl Lowering<'_> {
         program.squashing("activation", op.activation).squashing("gate", op.gate);
 
         // A step is so little work that a GPU needs all the invocations it can get.
-        let down = if large && self.target.software { batch.div_ceil(4).min(2) } else { 1 };
-        program.tiled(Tile { down, across: if back { 1 } else { cell.gates() } });
+        let side = |len: usize| if large && self.target.software { len.div_ceil(4).min(2) } else { 1 };
+        let covered = Tile { down: side(batch), across: if back { side(units) } else { 1 } };
+        program.tiled(if back { covered } else { Tile { across: cell.gates(), ..covered } });
         program.set([("steps", steps), ("batch", batch), ("units", units)]);
-        program.invocations = Tile { down, across: 1 }.count([batch, units]);
+        program.invocations = covered.count([batch, units]);
         program
     }
 }

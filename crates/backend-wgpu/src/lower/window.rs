@@ -22,9 +22,18 @@ impl Window<'_> {
         if self.backward { sweep.input } else { sweep.output }
     }
 
+    fn far(self, sweep: &Sweep) -> usize {
+        if self.backward { sweep.output } else { sweep.input }
+    }
+
     /// The most taps that reach one pixel that is written.
     pub fn taps(self) -> usize {
         self.sweeps.lengths(|sweep| sweep.size.div_ceil(self.period(sweep))).count()
+    }
+
+    /// The same without those on padding, which a pool skips.
+    fn taps_inside(self) -> usize {
+        self.sweeps.lengths(|sweep| sweep.size.div_ceil(self.period(sweep)).min(self.far(sweep))).count()
     }
 
     fn period(self, sweep: &Sweep) -> usize {
@@ -46,7 +55,7 @@ impl Program {
         };
         self.flag([("BACKWARD", backward), ("STRIDED_AND_DILATED", both)])
             .along(sweeps, "near", |sweep| window.near(sweep))
-            .along(sweeps, "far", |sweep| Window { backward: !backward, ..window }.near(sweep))
+            .along(sweeps, "far", |sweep| window.far(sweep))
             .along(sweeps, "sizes", |sweep| sweep.size)
             .along(sweeps, "strides", |sweep| sweep.stride)
             .along(sweeps, "dilations", |sweep| sweep.dilation)
@@ -78,7 +87,7 @@ impl Lowering<'_> {
 
         let parts = [("values", DType::F32, false), ("winners", DType::I32, true)];
         let mut earlier = Vec::new();
-        for taps in rounds(window.taps(), MAX_DEPTH) {
+        for taps in rounds(window.taps_inside(), MAX_DEPTH) {
             let mut program = pool.clone();
             let leaders = match earlier.is_empty() {
                 true => "first",
@@ -92,7 +101,7 @@ impl Lowering<'_> {
             }
             let outputs = parts.map(|(name, dtype, winners)| {
                 let form = Form { dtype, ..form };
-                if taps.end == window.taps() {
+                if taps.end == window.taps_inside() {
                     return (
                         name,
                         self.result(kernel, &Op::MaxPool { sweeps: sweeps.clone(), winners }, form),
@@ -102,7 +111,7 @@ impl Lowering<'_> {
                 earlier.push((name, binding));
                 (name, Some(binding))
             });
-            self.emit_all(program.set([("first_tap", taps.start), ("end_tap", taps.end)]), &outputs);
+            self.emit_all(program.over(taps), &outputs);
         }
     }
 
@@ -111,7 +120,7 @@ impl Lowering<'_> {
         let (mut program, _) = self.pool(Kernel::Unpool, id, window);
         self.bind(&mut program, "winners", id, 0);
         self.bind(&mut program, "values", id, 1);
-        self.sum(id, &program, rounds(window.taps(), MAX_DEPTH), (&[], &[id]));
+        self.sum(id, &program, rounds(window.taps_inside(), MAX_DEPTH), (&[], &[id]));
     }
 
     /// A program that runs once for each texel of a node, and the form of that.
