@@ -5,9 +5,15 @@ mod harness;
 
 mod activations;
 mod basic;
+mod composites;
+mod errors;
 mod images;
+mod masks;
 mod normalization;
+mod random_configs;
+mod randomness;
 mod sequences;
 #[path = "../support/mod.rs"]
 mod support;
+mod weights;
 mod windows;
