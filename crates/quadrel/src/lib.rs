@@ -126,6 +126,8 @@ mod manual {
     struct Tensors;
     #[doc = include_str!("../../../docs/models.md")]
     struct Models;
+    #[doc = include_str!("../../../docs/layers.md")]
+    struct Layers;
     #[doc = include_str!("../../../docs/memory.md")]
     struct Memory;
     #[cfg(all(feature = "cpu", feature = "wgpu"))]

@@ -81,12 +81,18 @@ impl<const N: usize> Forward for UpSampling<N> {
         let [x] = call.inputs()?;
         expect::lengths("size", &self.size[..])?;
         let y = self.data_format.apply(x, N, |x| {
-            let axes = (1..).zip(*self.size);
-            if self.interpolation == Interpolation::Nearest {
-                return Ok(axes.fold(x.clone(), |y, (axis, times): (usize, _)| y.repeat(times, axis)));
+            let size: Vec<_> = (0..N).map(|axis| x.dim(axis + 1).saturating_mul(self.size[axis])).collect();
+            if self.interpolation != Interpolation::Nearest {
+                return Ok(x.cast(DType::F32).resize(size, self.interpolation, false));
             }
-            let size: Vec<_> = axes.map(|(axis, times)| x.dim(axis).saturating_mul(times)).collect();
-            Ok(x.cast(DType::F32).resize(size, self.interpolation, false))
+            // One broadcast repeats along all the axes in one copy.
+            let paired = |times: [usize; N]| {
+                let pairs: Vec<_> = (0..N).flat_map(|axis| [x.dim(axis + 1), times[axis]]).collect();
+                x.shape().splice(1..N + 1, &pairs)
+            };
+            Ok(x.reshape(&paired([1; N]))
+                .broadcast_to(paired(*self.size))
+                .reshape(&x.shape().splice(1..N + 1, &size)))
         })?;
         Ok(y.into())
     }

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use quadrel::prelude::{
-    Activation::Relu, Conv2D, Dense, Device, EinsumDense, Layer, ReLU, Sequential, Tensor,
-};
+use quadrel::prelude::{Conv2D, Cpu, Device, EinsumDense, Layer, ReLU, Sequential, Tensor};
 use quadrel::{Replayer, Result};
 
 use crate::harness::noise;
@@ -102,23 +100,15 @@ fn repeat_and_tile_differ_in_order() {
 }
 
 #[test]
-fn probe() -> Result<()> {
-    let device = device();
-    for layer in [
-        Layer::from(Dense::new(8).activation(Relu)),
-        Conv2D::new(8, 3).activation(Relu).into(),
-        EinsumDense::new("abcd,def->abcef", [None, None, Some(4), Some(8)]).bias_axes("ef").into(),
-        quadrel::layers::SeparableConv2D::new(8, 3).into(),
-        quadrel::layers::Conv2DTranspose::new(8, 3).into(),
-        quadrel::layers::BatchNormalization::new().into(),
-        quadrel::layers::GroupNormalization::new().groups(2).into(),
-        quadrel::layers::Resizing::new(12, 12).into(),
-        quadrel::layers::UpSampling2D::new(2).into(),
-        quadrel::layers::Conv2D::new(8, 1).data_format(quadrel::layers::DataFormat::ChannelsFirst).into(),
-    ] {
+fn a_bias_and_a_rectifier_fuse_into_the_product() -> Result<()> {
+    let device = Device::new(Cpu::default());
+    let einsum = EinsumDense::new("...d,def->...ef", [4, 8]).bias_axes("ef");
+    for (layer, kernel) in
+        [(Layer::from(einsum), "= matmul, add, relu"), (Conv2D::new(8, 3).into(), "= conv, add, relu")]
+    {
         let model = Sequential::on(&device).add(layer).add(ReLU::new());
         model.predict(Tensor::ones([2, 6, 6, 4], &device))?;
-        println!("{}", model.explain());
+        assert!(model.explain().contains(kernel), "{}", model.explain());
     }
-    panic!()
+    Ok(())
 }

@@ -43,8 +43,8 @@ fn a_mask_passes_through_sublayers_and_nested_models() -> Result<()> {
     assert_eq!(mask_of(&model, &tokens(&device))?, Some(KEPT.into()));
 
     let pooled = model.add(GlobalAveragePooling1D::new());
-    let unpadded = tokens(&device).slice((..1, ..2));
-    assert_close(&pooled.predict(tokens(&device))?.slice(0), &values(&pooled.predict(unpadded)?));
+    let first = pooled.get_layer("encoder")?.apply(tokens(&device))?.slice((0, ..2));
+    assert_close(&pooled.predict(tokens(&device))?.slice(0), &values(&first.mean(0)));
     Ok(())
 }
 

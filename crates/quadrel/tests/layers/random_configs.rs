@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use proptest::prelude::*;
-use proptest::test_runner::TestRunner;
+use proptest::test_runner::{TestRunner, contextualize_config};
 use quadrel::layers::*;
 use quadrel::prelude::{DType, Device, Result, Tape, Tensor};
 use quadrel::prelude::{FillMode, Init, IntoLayer, Layer, MaxNorm, MinMaxNorm, OrthogonalRegularizer};
@@ -98,7 +98,7 @@ impl Dice {
 /// Tries layers from `make` on this many inputs, which mostly have this rank.
 pub fn try_configs<L: Into<Layer>>(inputs: usize, rank: usize, make: impl Fn(&mut Dice) -> L) {
     let (device, worked) = (device(), Cell::new(0));
-    let mut runner = TestRunner::new(seeded(60));
+    let mut runner = TestRunner::new(contextualize_config(seeded(200)));
     let result = runner.run(&prop::collection::vec(any::<usize>(), 80), |numbers| {
         let mut dice = Dice(numbers.into_iter());
         let layer = make(&mut dice).into();
