@@ -62,6 +62,10 @@ standardizing! {
         /// The axis, or the axes, of the features.
         #[option(into, default = -1)]
         axis: AxisList,
+        /// Whether to leave the mean in, and only divide by the standard deviation and multiply by `gamma`. Keras
+        /// deprecates this in favour of [`RMSNormalization`].
+        #[option]
+        rms_scaling: bool,
     }
 }
 
@@ -71,6 +75,11 @@ impl Forward for LayerNormalization {
         call.keep_mask();
 
         let (shape, layout) = along(x, &axes);
+        if self.rms_scaling {
+            expect::within("epsilon", self.epsilon, 0.0..)?;
+            let gamma = call.weight(&self.gamma, shape, Init::Ones)?.reshape(&layout);
+            return Ok((x * (x.variance_keep_dims(&axes[..]) + self.epsilon).rsqrt() * gamma).into());
+        }
         let [gamma, beta] = self.affine(call, &shape, &layout)?;
         Ok(x.standardize(&axes[..], self.epsilon, gamma.as_ref(), beta.as_ref()).values.into())
     }

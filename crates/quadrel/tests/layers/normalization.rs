@@ -19,6 +19,7 @@ fn normalization_of_each_sample() {
     check([
         case!(LayerNormalization::new(), [2, 3, 4] => [2, 3, 4]).masked([0]).gives_mask().keras(-2.58290),
         case!(LayerNormalization::new().axis([3, 1]).epsilon(0.1).center(false), [2, 3, 2, 4] => [2, 3, 2, 4]).gives_mask().keras(1.64257),
+        case!(LayerNormalization::new().rms_scaling(true), [2, 3, 4] => [2, 3, 4]).gives_mask().keras(4.38680),
         case!(GroupNormalization::new().groups(2), [2, 3, 2, 6] => [2, 3, 2, 6]).gives_mask().keras(-2.31383),
         case!(GroupNormalization::new().groups(-1).axis(1).scale(false), [2, 3, 4] => [2, 3, 4]).gives_mask().keras(6.19979),
         case!(RMSNormalization::new().epsilon(0.3), [2, 3, 4] => [2, 3, 4]).keras(1.60757),

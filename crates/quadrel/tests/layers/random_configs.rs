@@ -11,13 +11,13 @@ use quadrel::regularizers::L1L2;
 use quadrel::{Spec, checked};
 
 use crate::harness::{Masked, noise};
-use crate::support::{device, seeded};
+use crate::support::{device, on_gpu, seeded};
 
 /// Makes choices, which are sensible more often than not.
-pub struct Dice(std::vec::IntoIter<usize>);
+struct Dice(std::vec::IntoIter<usize>);
 
 impl Dice {
-    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.0.next().unwrap_or(0) % choices.len()].clone()
     }
 
@@ -26,24 +26,24 @@ impl Dice {
         self.pick(choices)
     }
 
-    pub fn flag(&mut self) -> bool {
+    fn flag(&mut self) -> bool {
         self.pick(&[false, true])
     }
 
     /// The huge ones are beyond any machine's memory, so that none is really allocated.
-    pub fn size(&mut self) -> usize {
+    fn size(&mut self) -> usize {
         self.mostly(&[1, 1, 2, 2, 3], &[0, 9, 1 << 45, usize::MAX / 2 + 1, usize::MAX])
     }
 
-    pub fn sizes<const N: usize>(&mut self) -> [usize; N] {
+    fn sizes<const N: usize>(&mut self) -> [usize; N] {
         [0; N].map(|_| self.size())
     }
 
-    pub fn number(&mut self) -> f32 {
+    fn number(&mut self) -> f32 {
         self.mostly(&[0.25, 0.0, 0.5], &[1.0, -1.0, 7.0, f32::MAX, f32::INFINITY, f32::NAN])
     }
 
-    pub fn axis(&mut self) -> isize {
+    fn axis(&mut self) -> isize {
         self.mostly(&[-1, 1, 2], &[0, -3, 9, isize::MIN, isize::MAX])
     }
 
@@ -51,16 +51,16 @@ impl Dice {
         (0..self.mostly(&[1, 1, 2], &[0, 5])).map(|_| self.axis()).collect()
     }
 
-    pub fn padding(&mut self) -> Padding {
+    fn padding(&mut self) -> Padding {
         let symmetric = Padding::Symmetric(self.size());
         self.pick(&[Padding::Same, Padding::Valid, Padding::Causal, symmetric])
     }
 
-    pub fn format(&mut self) -> DataFormat {
+    fn format(&mut self) -> DataFormat {
         self.pick(&[DataFormat::ChannelsLast, DataFormat::ChannelsFirst])
     }
 
-    pub fn activation(&mut self) -> Activation {
+    fn activation(&mut self) -> Activation {
         use Activation::*;
         let number = self.number();
         self.pick(&[
@@ -90,15 +90,19 @@ impl Dice {
 
     fn spec(&mut self, rank: usize) -> Spec {
         let rank = self.mostly(&[rank], &[0, 1, 2, 3, 4, 5]);
-        let shape: Vec<_> = (0..rank).map(|_| self.mostly(&[2, 2, 4], &[0, 1, 3, 1 << 45])).collect();
+        let mut shape: Vec<_> = (0..rank).map(|_| self.mostly(&[2, 2, 4], &[0, 1, 3])).collect();
+        if let Some(len) = shape.get_mut(self.mostly(&[usize::MAX], &[0, 1, 2, 3])) {
+            *len = 1 << 45;
+        }
         Spec::new(shape, self.mostly(&[DType::F32], &[DType::I32, DType::Bool]))
     }
 }
 
 /// Tries layers from `make` on this many inputs, which mostly have this rank.
-pub fn try_configs<L: Into<Layer>>(inputs: usize, rank: usize, make: impl Fn(&mut Dice) -> L) {
+fn try_configs<L: Into<Layer>>(inputs: usize, rank: usize, make: impl Fn(&mut Dice) -> L) {
     let (device, worked) = (device(), Cell::new(0));
-    let mut runner = TestRunner::new(contextualize_config(seeded(200)));
+    // On a GPU nearly every case compiles shaders of its own.
+    let mut runner = TestRunner::new(contextualize_config(seeded(if on_gpu() { 12 } else { 200 })));
     let result = runner.run(&prop::collection::vec(any::<usize>(), 80), |numbers| {
         let mut dice = Dice(numbers.into_iter());
         let layer = make(&mut dice).into();
@@ -116,7 +120,7 @@ pub fn try_configs<L: Into<Layer>>(inputs: usize, rank: usize, make: impl Fn(&mu
         Ok(())
     });
     result.unwrap();
-    assert!(worked.get() > 0 || crate::support::on_gpu(), "no {} worked", std::any::type_name::<L>());
+    assert!(worked.get() > 0 || on_gpu(), "no {} worked", std::any::type_name::<L>());
 }
 
 fn run(layer: Layer, specs: &[Spec], masked: bool, device: &Device) -> Result<()> {
@@ -203,7 +207,7 @@ fn convolution_and_pooling() {
 #[test]
 fn normalization_and_activations() {
     try_configs(1, 3, |d| BatchNormalization::new().axis(d.axis()).momentum(d.number()).renorm(d.flag()));
-    try_configs(1, 3, |d| LayerNormalization::new().axis(d.axes()).epsilon(d.number()));
+    try_configs(1, 3, |d| LayerNormalization::new().axis(d.axes()).epsilon(d.number()).rms_scaling(d.flag()));
     try_configs(1, 4, |d| GroupNormalization::new().groups(d.axis()).axis(d.axis()));
     try_configs(1, 3, |d| RMSNormalization::new().axis(d.axes()).epsilon(d.number()));
     try_configs(1, 3, |d| UnitNormalization::new().axis(d.axes()));
