@@ -10,6 +10,7 @@ mod chain;
 mod conv;
 mod gemm;
 mod kernels;
+mod listing;
 mod lower;
 mod memory;
 mod plan;
@@ -36,12 +37,13 @@ pub use crate::simd::SimdLevel;
 pub struct Cpu {
     level: SimdLevel,
     pool: Arc<Pool>,
+    timed: bool,
 }
 
 impl Default for Cpu {
     fn default() -> Self {
         let threads = available_parallelism().map_or(1, NonZeroUsize::get);
-        Self { level: SimdLevel::available()[0], pool: Arc::new(Pool::new(threads)) }
+        Self { level: SimdLevel::available()[0], pool: Arc::new(Pool::new(threads)), timed: false }
     }
 }
 
@@ -52,6 +54,11 @@ impl Cpu {
             return Err(Error::argument("threads", format_args!("1 to {}", Pool::MAX_THREADS), threads));
         }
         Ok(Self { pool: Arc::new(Pool::new(threads)), ..self })
+    }
+
+    /// Whether to time every kernel, for `explain` to show its mean. That adds about 50 ns to each.
+    pub fn timed(self, timed: bool) -> Self {
+        Self { timed, ..self }
     }
 
     /// Uses these instructions, which must be among [`SimdLevel::available`].

@@ -7,6 +7,7 @@ use quadrel_graph::{DType, Graph, Node, NodeId, Op, Strided};
 use rustc_hash::FxHashMap;
 
 use crate::arena::{self, Lifetime};
+use crate::listing::Listing;
 use crate::memory::CACHE_LINE;
 use crate::plan::{CpuPlan, Input, Place, ScheduledStep, Step};
 use crate::{Cpu, SimdLevel, chain, conv, gemm, kernels, sequence, window};
@@ -33,11 +34,10 @@ pub fn lower(graph: &Graph, cpu: &Cpu) -> CpuPlan {
             deferred.push(update);
         }
     }
-    let mut listing = String::new();
+    let mut listing = Listing::new(cpu.timed);
     for kernel in &schedule.kernels {
         lowering.kernel(kernel);
-        listing += &kernel.describe(graph);
-        listing.push('\n');
+        listing.push(kernel.describe(graph), lowering.steps.len());
     }
     for update in deferred {
         let Node { spec, .. } = &graph[update.value];
@@ -203,7 +203,7 @@ impl<'a> Lowering<'a> {
         place
     }
 
-    fn finish(self, listing: String) -> CpuPlan {
+    fn finish(self, listing: Listing) -> CpuPlan {
         let Self { graph, cpu, steps, scratch_bytes, .. } = self;
         let threads = if steps.iter().any(|step| step.parallel) { cpu.pool.threads() } else { 1 };
         let scratch_bytes = scratch_bytes + if threads > 1 && scratch_bytes > 0 { SCRATCH_GAP } else { 0 };

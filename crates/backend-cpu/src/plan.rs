@@ -4,9 +4,11 @@ use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use quadrel_graph::{Buffer, Error, Plan, Result};
 
+use crate::listing::Listing;
 use crate::memory::{Block, CACHE_LINE};
 use crate::pool::Pool;
 
@@ -130,7 +132,7 @@ pub struct CpuPlan {
     pub arena_bytes: usize,
     pub steps: Vec<ScheduledStep>,
     pub pool: Arc<Pool>,
-    pub listing: String,
+    pub listing: Listing,
 }
 
 thread_local! {
@@ -204,17 +206,31 @@ impl CpuPlan {
     /// `frame` comes from [`bind`](Self::bind).
     #[inline]
     unsafe fn execute(&self, frame: Frame<'_>) -> Result<()> {
-        for ScheduledStep { step, tasks, parallel } in &self.steps {
-            // SAFETY: the steps run in order, each task once, and each thread on its own scratch.
-            unsafe {
-                step.check(frame)?;
-                if *parallel {
-                    let run =
-                        |task, thread| step.run(frame.with_scratch_from(thread * self.scratch_bytes), task);
-                    self.pool.run(*tasks, &run);
-                } else {
-                    (0..*tasks).for_each(|task| step.run(frame, task));
-                }
+        // SAFETY: the steps run in order.
+        let run = |step| unsafe { self.step(step, frame) };
+        if !self.listing.is_timed() {
+            return self.steps.iter().try_for_each(run);
+        }
+        let timed = |step| {
+            let start = Instant::now();
+            run(step).map(|()| start.elapsed())
+        };
+        self.listing.record(self.steps.iter().map(timed).collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`execute`](Self::execute), and the steps before this one have run.
+    #[inline(always)]
+    unsafe fn step(&self, ScheduledStep { step, tasks, parallel }: &ScheduledStep, frame: Frame<'_>) -> Result<()> {
+        // SAFETY: each task runs once, and each thread on its own scratch.
+        unsafe {
+            step.check(frame)?;
+            if *parallel {
+                let run = |task, thread| step.run(frame.with_scratch_from(thread * self.scratch_bytes), task);
+                self.pool.run(*tasks, &run);
+            } else {
+                (0..*tasks).for_each(|task| step.run(frame, task));
             }
         }
         Ok(())
@@ -223,6 +239,6 @@ impl CpuPlan {
 
 impl fmt::Display for CpuPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.listing)
+        self.listing.fmt(f)
     }
 }
