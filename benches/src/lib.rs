@@ -1,65 +1,138 @@
 //! The models and batches that the benchmarks share. They use only the public API.
 
+mod dense;
+mod images;
+mod sequences;
+
+use std::hint::black_box;
+
 use quadrel::prelude::*;
 
-/// A classifier made of dense layers, as the peer harness defines it.
-#[derive(Clone, Copy, Debug)]
-pub struct Perceptron {
-    /// The name of its workload.
+pub use crate::dense::{MLP, ODD, TABULAR};
+pub use crate::images::{CONVNET, MOBILENET_V2, RESNET20, RESNET50};
+pub use crate::sequences::{ENCODER, LSTM_CLASSIFIER, TRANSFORMER};
+
+/// The rows on which Quadrel is compared with its peers: a workload, its batch size, and whether it trains.
+pub const CASES: [(Workload, usize, bool); 14] = [
+    (TABULAR, 32, true),
+    (MLP, 128, true),
+    (CONVNET, 128, true),
+    (RESNET20, 64, true),
+    (LSTM_CLASSIFIER, 32, true),
+    (TRANSFORMER, 8, true),
+    (TABULAR, 1, false),
+    (CONVNET, 1, false),
+    (LSTM_CLASSIFIER, 1, false),
+    (MOBILENET_V2, 1, false),
+    (RESNET50, 1, false),
+    (ENCODER, 1, false),
+    (MLP, 256, false),
+    (CONVNET, 256, false),
+];
+
+/// A model, as the peer harness defines it.
+#[derive(Clone, Copy)]
+pub struct Workload {
+    /// What the harness calls it.
     pub name: &'static str,
-    /// The widths of its input, its hidden layers and its output.
-    pub widths: &'static [usize],
+    inputs: &'static [Input],
+    /// The length of its output.
+    classes: usize,
+    /// The layers before the classifier, if it has one.
+    body: for<'g> fn(Symbol<'g>) -> Symbol<'g>,
+    is_classifier: bool,
 }
 
-/// A small model of tabular data.
-pub const TABULAR: Perceptron = Perceptron { name: "tabular", widths: &[20, 64, 64, 3] };
-/// The usual model of MNIST.
-pub const MLP: Perceptron = Perceptron { name: "mlp", widths: &[784, 512, 256, 10] };
-
-/// Samples in host memory.
-pub struct Batch {
-    /// Uniform between 0 and 1, row by row.
-    pub x: Vec<f32>,
-    /// One class for each row.
-    pub y: Vec<i32>,
+/// One sample of one input.
+#[derive(Clone, Copy)]
+pub enum Input {
+    /// Uniform between 0 and 1, of this shape.
+    Floats(&'static [usize]),
+    /// A sequence of this length, of indices below the second number.
+    Indices(usize, usize),
 }
 
-impl Perceptron {
-    /// The model, compiled with Adam and a cross-entropy.
-    pub fn build(self, device: &Device) -> Result<Sequential> {
-        let mut model = Sequential::on(device).seeded(0).input([self.widths[0]]);
-        for (index, &units) in self.widths.iter().enumerate().skip(1) {
-            model.push(Dense::new(units).activation(if index + 1 < self.widths.len() {
-                Relu
-            } else {
-                Softmax
-            }))?;
+impl Input {
+    /// Declares it.
+    pub fn declare(self, builder: &quadrel::Builder) -> Symbol<'_> {
+        match self {
+            Self::Floats(shape) => builder.input(shape),
+            Self::Indices(length, _) => builder.input_of([length], DType::I32),
         }
+    }
+
+    /// Random samples.
+    pub fn sample(self, rows: usize, rng: &Rng) -> Tensor {
+        match self {
+            Self::Floats(shape) => rng.uniform([&[rows], shape].concat()),
+            Self::Indices(length, end) => rng.integers([rows, length], end as i32),
+        }
+    }
+}
+
+impl Workload {
+    const fn classifier(
+        name: &'static str,
+        inputs: &'static [Input],
+        classes: usize,
+        body: for<'g> fn(Symbol<'g>) -> Symbol<'g>,
+    ) -> Self {
+        Self { name, inputs, classes, body, is_classifier: true }
+    }
+
+    /// The model, compiled with Adam and a cross-entropy.
+    pub fn build(self, device: &Device) -> Result<Model> {
+        let mut model = Model::functional(device, |builder| {
+            builder.seed(0);
+            let features = (self.body)(builder.group(self.inputs.iter().map(|input| input.declare(builder))));
+            if self.is_classifier {
+                features.apply(Dense::new(self.classes).activation(Softmax))
+            } else {
+                features
+            }
+        })?;
         model.compile(Adam::new(1e-3), SparseCategoricalCrossentropy::new())?;
         Ok(model)
     }
 
     /// Random samples for it.
     pub fn batch(self, rows: usize) -> Result<Batch> {
-        let (rng, classes) = (Rng::new(1, &Device::new(Cpu::default()))?, self.widths[self.widths.len() - 1]);
+        let rng = Rng::new(1, &Device::new(Cpu::default()))?;
+        let host = |input: &Input| {
+            let x = input.sample(rows, &rng);
+            let values =
+                if x.dtype().is_float() { Values::Floats(x.to_vec()?) } else { Values::Indices(x.to_vec()?) };
+            Ok((values, x.shape().clone()))
+        };
         Ok(Batch {
-            x: rng.uniform([rows, self.widths[0]]).to_vec()?,
-            y: rng.integers([rows], classes as i32).to_vec()?,
+            x: self.inputs.iter().map(host).collect::<Result<_>>()?,
+            y: rng.integers([rows], self.classes as i32).to_vec()?,
         })
     }
+}
 
-    /// The floating-point operations of one step's matrix products.
-    pub fn flops(self, rows: usize, train: bool) -> usize {
-        let layers = self.widths.windows(2).map(|pair| 2 * rows * pair[0] * pair[1]).enumerate();
-        // Training adds the gradients of the weights, and of every input but the first.
-        layers.map(|(index, forward)| forward * if train { 2 + usize::from(index > 0) } else { 1 }).sum()
-    }
+/// Samples in host memory.
+pub struct Batch {
+    x: Vec<(Values, quadrel::Shape)>,
+    y: Vec<i32>,
+}
+
+enum Values {
+    Floats(Vec<f32>),
+    Indices(Vec<i32>),
 }
 
 impl Batch {
     /// The inputs on the device.
-    pub fn inputs(&self, device: &Device) -> Result<Tensor> {
-        Tensor::from_slice(&self.x, [self.y.len(), self.x.len() / self.y.len()], device)
+    pub fn inputs(&self, device: &Device) -> Result<Outputs> {
+        let mut inputs = Outputs::new();
+        for (values, shape) in &self.x {
+            inputs.push(match values {
+                Values::Floats(values) => Tensor::from_slice(values, shape, device)?,
+                Values::Indices(values) => Tensor::from_slice(values, shape, device)?,
+            });
+        }
+        Ok(inputs)
     }
 
     /// The labels on the device.
@@ -74,6 +147,11 @@ impl Batch {
             let y = self.labels(model.device())?;
             return Ok(model.train_on_batch(&x, &y)?.loss);
         }
-        Ok(std::hint::black_box(model.predict(&x)?.to_vec()?)[0])
+        Ok(black_box(model.predict(&x)?.to_vec()?)[0])
     }
+}
+
+/// Such as `mlp, train 128`.
+pub fn case_name((workload, rows, train): (Workload, usize, bool)) -> String {
+    format!("{}, {} {rows}", workload.name, if train { "train" } else { "predict" })
 }

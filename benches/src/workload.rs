@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use quadrel::{Cpu, Device};
-use quadrel_benches::{MLP, TABULAR};
+use quadrel_benches::CASES;
 
 /// Steps are timed in groups at least this long, so that reading the clock does not count.
 const GROUP: Duration = Duration::from_micros(100);
+const WARM_UP: Duration = Duration::from_millis(50);
 
 #[derive(Parser)]
 enum Command {
     /// Prints the median time of a step, upload and readback included.
     Bench {
-        /// `tabular.keras` or `mlp.keras`.
+        /// Such as `tabular.keras`.
         model: PathBuf,
         #[arg(long)]
         batch: usize,
@@ -33,12 +34,13 @@ enum Command {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let Command::Bench { model: file, batch, train, backend, seconds, json } = Command::parse();
-    let workload = [TABULAR, MLP]
+    let workload = CASES
+        .map(|(workload, ..)| workload)
         .into_iter()
         .find(|workload| file.file_stem().is_some_and(|stem| stem == workload.name));
-    let workload = workload.ok_or_else(|| format!("{} is neither `tabular` nor `mlp`", file.display()))?;
+    let workload = workload.ok_or_else(|| format!("{} is not one of the workloads", file.display()))?;
     let device = match &*backend {
-        "cpu" => Device::new(Cpu::default()),
+        "cpu" => Device::new(Cpu::default().timed(!json)),
         #[cfg(feature = "wgpu")]
         "wgpu" => Device::new(quadrel::gpu::Wgpu::open(Default::default())?),
         _ => return Err(format!("it was built without `--features {backend}`").into()),
@@ -50,8 +52,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         (0..steps).try_for_each(|_| batch.step(&mut model, train).map(|value| _ = black_box(value)))?;
         Ok(start.elapsed() / steps)
     };
-    time(20)?;
-    let steps = GROUP.div_duration_f64(time(20)?).ceil() as u32;
+    time(3)?;
+    let warm_up = WARM_UP.div_duration_f64(time(1)?).ceil() as u32;
+    let steps = GROUP.div_duration_f64(time(warm_up)?).ceil() as u32;
     let (start, limit, mut times) =
         (Instant::now(), Duration::try_from_secs_f64(seconds)?, vec![time(steps)?]);
     while start.elapsed() < limit {

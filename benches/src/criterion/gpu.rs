@@ -3,7 +3,7 @@
 use criterion::Criterion;
 use quadrel::gpu::{Backing, Options, Packing};
 use quadrel::prelude::*;
-use quadrel_benches::{MLP, TABULAR};
+use quadrel_benches::{CASES, case_name};
 
 use crate::{bench, bytes, flops};
 
@@ -38,14 +38,12 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
         }
     }
 
-    for (workload, train, rows) in
-        [(TABULAR, true, 32), (TABULAR, false, 1), (MLP, true, 128), (MLP, false, 256)]
-    {
-        for (variant, device) in &devices {
+    for case @ (workload, rows, train) in CASES {
+        // A software adapter takes seconds over each step of the others.
+        let small = ["tabular", "mlp", "convnet"].contains(&workload.name);
+        for (variant, device) in &devices[..if small { devices.len() } else { 1 }] {
             let (mut model, batch) = (workload.build(device)?, workload.batch(rows)?);
-            let name = format!("{}, {} {rows}", workload.name, if train { "train" } else { "predict" });
-            (0..3).try_for_each(|_| batch.step(&mut model, train).map(drop))?;
-            bench(criterion, &name, variant, flops(workload.flops(rows, train)), |bencher| {
+            bench(criterion, &case_name(case), variant, None, |bencher| {
                 bencher.iter(|| batch.step(&mut model, train).expect("the batch is valid"));
             });
         }

@@ -6,7 +6,7 @@ use criterion::{BatchSize, Criterion};
 use quadrel::prelude::*;
 use quadrel_benches::TABULAR;
 
-use crate::{bench, flops};
+use crate::bench;
 
 const PREDICTIONS: usize = 20_000;
 
@@ -51,12 +51,11 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
             .try_for_each(|_| model.predict(batch.inputs(default_device())?)?.to_vec::<f32>().map(drop))
     };
     for threads in [1, 2] {
-        let work = flops(threads * PREDICTIONS * TABULAR.flops(1, false));
         bench(
             criterion,
             "threads",
             &format!("{threads} x {PREDICTIONS} tabular predictions"),
-            work,
+            None,
             |bencher| {
                 bencher.iter(|| {
                     thread::scope(|scope| {

@@ -7,6 +7,7 @@ mod eager;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod kernels;
+mod layers;
 mod lifecycle;
 mod models;
 
@@ -51,5 +52,6 @@ fn main() -> quadrel::Result<()> {
     kernels::run(&mut criterion)?;
     eager::run(&mut criterion)?;
     models::run(&mut criterion)?;
+    layers::run(&mut criterion)?;
     lifecycle::run(&mut criterion)
 }

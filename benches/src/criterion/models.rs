@@ -2,76 +2,64 @@
 
 use criterion::Criterion;
 use quadrel::prelude::*;
-use quadrel_benches::{MLP, Perceptron, TABULAR};
+use quadrel_benches::{CASES, CONVNET, LSTM_CLASSIFIER, MLP, ODD, TABULAR, Workload, case_name};
 
-use crate::{bench, flops};
-
-/// Widths that suit no tile.
-const ODD: Perceptron = Perceptron { name: "odd", widths: &[97, 301, 150, 37, 11] };
-const STEPS: usize = 200;
+use crate::bench;
 
 pub fn run(criterion: &mut Criterion) -> Result<()> {
-    for (workload, training_rows, predicted_rows) in [(TABULAR, 32, 1), (MLP, 128, 256), (ODD, 50, 7)] {
-        for (train, rows) in [(true, training_rows), (false, predicted_rows)] {
-            let (mut model, batch) = (workload.build(default_device())?, workload.batch(rows)?);
-            let name = format!("{}, {} {rows}", workload.name, if train { "train" } else { "predict" });
-            bench(criterion, "step", &name, flops(workload.flops(rows, train)), |bencher| {
-                bencher.iter(|| batch.step(&mut model, train).expect("the batch is valid"));
-            });
-        }
-        custom_loop(criterion, workload, training_rows)?;
-        epochs(criterion, workload, training_rows)?;
+    for case @ (workload, rows, train) in CASES.into_iter().chain([(ODD, 50, true), (ODD, 7, false)]) {
+        let (mut model, batch) = (workload.build(default_device())?, workload.batch(rows)?);
+        bench(criterion, "step", &case_name(case), None, |bencher| {
+            bencher.iter(|| batch.step(&mut model, train).expect("the batch is valid"));
+        });
+    }
+    for (workload, rows, steps) in
+        [(TABULAR, 32, 200), (MLP, 128, 200), (ODD, 50, 200), (CONVNET, 128, 20), (LSTM_CLASSIFIER, 32, 20)]
+    {
+        custom_loop(criterion, workload, rows)?;
+        epochs(criterion, workload, rows, steps)?;
     }
     Ok(())
 }
 
-fn custom_loop(criterion: &mut Criterion, workload: Perceptron, rows: usize) -> Result<()> {
+fn custom_loop(criterion: &mut Criterion, workload: Workload, rows: usize) -> Result<()> {
     let (model, batch, optimizer) =
         (workload.build(default_device())?, workload.batch(rows)?, Optimizer::new(Adam::new(1e-3)));
-    let (x, y, weights) =
-        (batch.inputs(default_device())?, batch.labels(default_device())?, model.trainable_variables());
+    let (x, y, weights) = (
+        batch.inputs(default_device())?.remove(0),
+        batch.labels(default_device())?,
+        model.trainable_variables(),
+    );
     let loss = SparseCategoricalCrossentropy::new();
-    let step = traced(|[x, y]| Ok([optimizer.minimize(&weights, || loss.compute(y, &model.apply(x)?))?]));
+    let step =
+        traced(|[x, y]| Ok([optimizer.minimize(&weights, || loss.compute(y, &model.call(x, true)?[0]))?]));
     for (mode, eager) in [("traced", false), ("eager", true)] {
         step.run_eagerly(eager);
-        bench(
-            criterion,
-            "custom loop",
-            &format!("{}, {mode} {rows}", workload.name),
-            flops(workload.flops(rows, true)),
-            |bencher| {
-                bencher.iter(|| step.call([&x, &y]).expect("the batch is valid"));
-            },
-        );
+        bench(criterion, "custom loop", &format!("{}, {mode} {rows}", workload.name), None, |bencher| {
+            bencher.iter(|| step.call([&x, &y]).expect("the batch is valid"));
+        });
     }
     Ok(())
 }
 
 /// A shuffled epoch with a metric, beside as many bare steps on one batch.
-fn epochs(criterion: &mut Criterion, workload: Perceptron, rows: usize) -> Result<()> {
+fn epochs(criterion: &mut Criterion, workload: Workload, rows: usize, steps: usize) -> Result<()> {
     let (mut model, batch, all) =
-        (workload.build(default_device())?, workload.batch(rows)?, workload.batch(STEPS * rows)?);
-    let (x, y, work) =
-        (all.inputs(default_device())?, all.labels(default_device())?, STEPS * workload.flops(rows, true));
+        (workload.build(default_device())?, workload.batch(rows)?, workload.batch(steps * rows)?);
+    let (x, y) = (all.inputs(default_device())?.remove(0), all.labels(default_device())?);
     let name = |what: &str| format!("{}, {what}", workload.name);
-    bench(criterion, "epoch", &name(&format!("{STEPS} bare steps")), flops(work), |bencher| {
+    bench(criterion, "epoch", &name(&format!("{steps} bare steps")), None, |bencher| {
         bencher.iter(|| {
-            (0..STEPS).try_for_each(|_| batch.step(&mut model, true).map(drop)).expect("the batch is valid")
+            (0..steps).try_for_each(|_| batch.step(&mut model, true).map(drop)).expect("the batch is valid")
         });
     });
     let mut model = workload.build(default_device())?;
     model.compile(Adam::new(1e-3), SparseCategoricalCrossentropy::new())?.metric(Accuracy);
-    bench(criterion, "epoch", &name(&format!("fit of {STEPS} steps")), flops(work), |bencher| {
+    bench(criterion, "epoch", &name(&format!("fit of {steps} steps")), None, |bencher| {
         bencher.iter(|| model.fit(&x, &y).batch_size(rows).verbose(false).run().expect("the data is valid"));
     });
-    bench(
-        criterion,
-        "epoch",
-        &name(&format!("predict {} rows", x.dim(0))),
-        flops(workload.flops(x.dim(0), false)),
-        |bencher| {
-            bencher.iter(|| model.predict(&x).expect("the data is valid"));
-        },
-    );
+    bench(criterion, "epoch", &name(&format!("predict {} rows", x.dim(0))), None, |bencher| {
+        bencher.iter(|| model.predict(&x).expect("the data is valid"));
+    });
     Ok(())
 }

@@ -222,7 +222,11 @@ impl CpuPlan {
     /// # Safety
     /// As for [`execute`](Self::execute), and the steps before this one have run.
     #[inline(always)]
-    unsafe fn step(&self, ScheduledStep { step, tasks, parallel }: &ScheduledStep, frame: Frame<'_>) -> Result<()> {
+    unsafe fn step(
+        &self,
+        ScheduledStep { step, tasks, parallel }: &ScheduledStep,
+        frame: Frame<'_>,
+    ) -> Result<()> {
         // SAFETY: each task runs once, and each thread on its own scratch.
         unsafe {
             step.check(frame)?;
