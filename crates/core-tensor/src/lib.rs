@@ -33,5 +33,7 @@ pub use crate::ops::{
 };
 pub use crate::random::Rng;
 pub use crate::tensor::{Outputs, Released, Tensor, TensorId};
-pub use crate::trace::{Replayer, Revision, Traced, infer_specs, is_inferring, traced, untraced};
+pub use crate::trace::{
+    Replayer, Revision, Traced, infer_largest_value, infer_specs, is_inferring, traced, untraced,
+};
 pub use crate::variable::{Storage, Variable, VariableId};

@@ -1,4 +1,6 @@
 use std::fmt::Display;
+use std::io;
+use std::path::Path;
 
 use crate::Shape;
 
@@ -66,6 +68,15 @@ pub enum Error {
     #[error("model `{name}` is not compiled; call `compile` with an optimizer and a loss first")]
     NotCompiled { name: String },
 
+    #[error("{path}: {problem}")]
+    File { path: String, problem: String },
+
+    #[error("a data loader panicked: {message}")]
+    LoaderPanicked { message: String },
+
+    #[error("{message}")]
+    Other { message: String },
+
     #[error("layer `{path}`: {error}")]
     InLayer { path: String, error: Box<Error> },
 }
@@ -85,6 +96,16 @@ impl Error {
         }
     }
 
+    /// An [`Error::File`].
+    pub fn file(path: &Path, problem: impl Display) -> Self {
+        Self::File { path: path.display().to_string(), problem: problem.to_string() }
+    }
+
+    /// An [`Error::Other`], for a failure in code of your own, such as a loader or a callback.
+    pub fn other(message: impl Display) -> Self {
+        Self::Other { message: message.to_string() }
+    }
+
     /// Puts `layer` at the front of the error's path.
     pub fn in_layer(self, layer: &str) -> Self {
         match self {
@@ -101,5 +122,11 @@ impl Error {
             Self::InLayer { error, .. } => error,
             error => error,
         }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::other(error)
     }
 }

@@ -1,36 +1,49 @@
-//! Cuts tensors of samples into batches.
+//! Inputs, targets and sample weights with one row for each sample.
 
-use std::ops::Range;
-
-use quadrel_core_tensor::{Device, Error, Result, Tensor};
+use quadrel_core_tensor::{Device, Error, Result, Spec, Tensor};
 use smallvec::SmallVec;
 
-/// Inference takes about this many bytes of input at once: enough to hide the cost of a call, and few enough
-/// to bound the memory of the activations.
-const INFERENCE_BYTES: usize = 2 << 20;
-const INFERENCE_ROWS: Range<usize> = 32..1024;
+/// The `y` of a model that minimizes only what its layers add.
+pub const NO_TARGETS: [Tensor; 0] = [];
 
 /// `x`, or `x[1]` among several.
 pub fn label(argument: &str, index: usize, count: usize) -> String {
     if count == 1 { argument.into() } else { format!("{argument}[{index}]") }
 }
 
-/// A model's inputs and then its targets, if any, with one row for each sample.
-pub struct Samples<'a> {
-    pub tensors: SmallVec<[&'a Tensor; 4]>,
+/// How many of a list of tensors are inputs, and how many targets. The rest are sample weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
     pub inputs: usize,
+    pub targets: usize,
+}
+
+impl Layout {
+    #[inline]
+    pub fn split<T>(self, all: &[T]) -> [&[T]; 3] {
+        let (x, rest) = all.split_at(self.inputs);
+        let (y, sample_weight) = rest.split_at(self.targets);
+        [x, y, sample_weight]
+    }
+}
+
+/// Tensors that are known to have the same rows. They are borrowed as `T` is, or owned.
+#[derive(Clone)]
+pub struct Samples<T> {
+    pub tensors: SmallVec<[T; 4]>,
+    pub layout: Layout,
     pub rows: usize,
 }
 
-impl<'a> Samples<'a> {
-    /// Takes `x`, and `y` if there is one, each with the name that errors call it by.
+impl<'a> Samples<&'a Tensor> {
     #[inline]
-    pub fn new(arguments: &[(&str, &[&'a Tensor])], device: &Device) -> Result<Self> {
-        let mut samples = Self { tensors: SmallVec::new(), inputs: arguments[0].1.len(), rows: 0 };
-        for &(argument, tensors) in arguments {
-            if tensors.is_empty() {
-                return Err(Error::argument(argument, "at least one tensor", "none"));
-            }
+    pub fn new(parts: [&[&'a Tensor]; 3], device: &Device) -> Result<Self> {
+        let layout = Layout { inputs: parts[0].len(), targets: parts[1].len() };
+        if layout.inputs == 0 {
+            return Err(Error::argument("x", "at least one tensor", "none"));
+        }
+        let mut samples = Self { tensors: SmallVec::new(), layout, rows: 0 };
+        for (argument, tensors) in ["x", "y", "sample_weight"].into_iter().zip(parts) {
             for (index, &tensor) in tensors.iter().enumerate() {
                 let mistake = |wanted: &str| {
                     Err(Error::argument(label(argument, index, tensors.len()), wanted, tensor.spec()))
@@ -40,7 +53,7 @@ impl<'a> Samples<'a> {
                     _ if tensor.device() != device => return Err(Error::DeviceMismatch),
                     None => return mistake("a first axis with one row for each sample"),
                     Some(&rows) if !samples.tensors.is_empty() && rows != samples.rows => {
-                        return mistake(&format!("{} rows, as in `{}`", samples.rows, arguments[0].0));
+                        return mistake(&format!("{} rows, as in `x`", samples.rows));
                     }
                     Some(0) => return mistake("at least one row"),
                     Some(&rows) if i32::try_from(rows).is_err() => return mistake("fewer than 2^31 rows"),
@@ -52,42 +65,44 @@ impl<'a> Samples<'a> {
         Ok(samples)
     }
 
-    pub fn targets(&self) -> &[&'a Tensor] {
-        &self.tensors[self.inputs..]
-    }
-
-    /// Calls `step` on these rows of every tensor.
-    pub fn with_rows<R>(&self, rows: &[i32], step: impl FnOnce(&[&Tensor]) -> Result<R>) -> Result<R> {
-        let indices = Tensor::from_slice(rows, [rows.len()], self.tensors[0].device())?;
-        let batch: SmallVec<[_; 2]> = self.tensors.iter().map(|tensor| tensor.gather(&indices, 0)).collect();
-        step(&batch.iter().collect::<SmallVec<[_; 4]>>())
-    }
-
-    /// Whether inference takes all the samples in one batch.
-    #[inline]
-    pub fn fit_one_batch(&self) -> bool {
-        self.rows <= INFERENCE_ROWS.start || self.rows <= self.inference_rows()
-    }
-
-    /// Calls `step` on consecutive batches that cover `rows`.
-    pub fn for_inference(
-        &self,
-        rows: Range<usize>,
-        mut step: impl FnMut(&[&Tensor]) -> Result<()>,
-    ) -> Result<()> {
-        if rows.len() == self.rows && self.fit_one_batch() {
-            return step(&self.tensors);
+    pub fn owned(&self) -> Samples<Tensor> {
+        Samples {
+            tensors: self.tensors.iter().copied().cloned().collect(),
+            layout: self.layout,
+            rows: self.rows,
         }
-        indices(rows).chunks(self.inference_rows()).try_for_each(|rows| self.with_rows(rows, &mut step))
     }
 
-    fn inference_rows(&self) -> usize {
-        let bytes: usize = self.tensors[..self.inputs].iter().map(|tensor| tensor.spec().bytes()).sum();
-        (INFERENCE_BYTES / (bytes / self.rows).max(1)).clamp(INFERENCE_ROWS.start, INFERENCE_ROWS.end)
+    #[inline]
+    pub fn inputs(&self) -> &[&'a Tensor] {
+        self.layout.split(&self.tensors)[0]
+    }
+
+    #[inline]
+    pub fn targets(&self) -> &[&'a Tensor] {
+        self.layout.split(&self.tensors)[1]
+    }
+
+    /// The specs of a batch of this many rows.
+    pub fn specs(&self, rows: usize) -> Vec<Spec> {
+        self.tensors
+            .iter()
+            .map(|tensor| Spec::new(tensor.shape().splice(0..1, &[rows]), tensor.dtype()))
+            .collect()
     }
 }
 
-/// [`Samples::new`] has checked that they fit.
-pub fn indices(rows: Range<usize>) -> Vec<i32> {
-    rows.map(|row| row as i32).collect()
+impl Samples<Tensor> {
+    #[inline]
+    pub fn borrowed(&self) -> Samples<&Tensor> {
+        Samples { tensors: self.tensors.iter().collect(), layout: self.layout, rows: self.rows }
+    }
+
+    /// These rows of every tensor.
+    #[inline]
+    pub fn pick(&self, rows: &[i32]) -> Result<Self> {
+        let indices = Tensor::from_slice(rows, [rows.len()], self.tensors[0].device())?;
+        let tensors = self.tensors.iter().map(|tensor| tensor.gather(&indices, 0)).collect();
+        Ok(Self { tensors, layout: self.layout, rows: rows.len() })
+    }
 }

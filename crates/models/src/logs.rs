@@ -1,6 +1,8 @@
 use std::fmt;
 
 /// The loss and the metrics of a batch, an epoch or a data set.
+///
+/// A metric with a figure for each class or threshold logs them as `f1_score[0]` and so on, and their mean as `f1_score`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Logs {
     /// The mean loss.
@@ -19,14 +21,24 @@ impl Logs {
         [("loss", self.loss)].into_iter().chain(self.others.iter().map(|(name, value)| (&**name, *value)))
     }
 
+    /// Adds a figure, or replaces the one of that name.
+    pub fn set(&mut self, name: &str, value: f32) {
+        match self.others.iter_mut().find(|(own, _)| own == name) {
+            _ if name == "loss" => self.loss = value,
+            Some((_, own)) => *own = value,
+            None => self.others.push((name.into(), value)),
+        }
+    }
+
     pub(crate) fn add_validation(&mut self, validation: &Self) {
         self.others.extend(validation.iter().map(|(name, value)| (format!("val_{name}"), value)));
     }
 }
 
+/// It leaves out the figures of single classes and thresholds.
 impl fmt::Display for Logs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, (name, value)) in self.iter().enumerate() {
+        for (index, (name, value)) in self.iter().filter(|(name, _)| !name.ends_with(']')).enumerate() {
             let separator = if index == 0 { "" } else { " - " };
             if value != 0.0 && !(1e-3..1e6).contains(&value.abs()) {
                 write!(f, "{separator}{name}: {value:.4e}")?;
@@ -44,11 +56,14 @@ impl fmt::Display for Logs {
 pub struct History {
     /// The logs of each epoch.
     pub epochs: Vec<Logs>,
+    /// The number of the first of them, counting from 0.
+    pub initial_epoch: usize,
 }
 
 impl History {
-    /// One figure across the epochs, if it was logged.
+    /// One figure across the epochs that logged it, if any did.
     pub fn get(&self, name: &str) -> Option<Vec<f32>> {
-        self.epochs.iter().map(|logs| logs.get(name)).collect()
+        let values: Vec<_> = self.epochs.iter().filter_map(|logs| logs.get(name)).collect();
+        (!values.is_empty()).then_some(values)
     }
 }

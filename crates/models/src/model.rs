@@ -1,16 +1,14 @@
 use std::fmt;
-use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::ops::Deref;
 
-use quadrel_core_tensor::{Device, Error, Outputs, Replayer, Result, Tensor};
-use quadrel_layers::{Call, Cloner, Disposal, Forward, IntoLayer, Layer, Module, Part, Tensors, Visitor};
-use quadrel_train::losses::Loss;
+use quadrel_core_tensor::{Device, Error, Outputs, Replayer, Result, Variable};
+use quadrel_layers::{Call, Cloner, Disposal, Forward, IntoLayer, Layer, Module, Part, Visitor};
+use quadrel_train::Objectives;
 use quadrel_train::optimizers::Optimizer;
 
-use crate::batches::Samples;
+use crate::batch_size::BatchSizer;
 use crate::container::Container;
-use crate::training::Totals;
-use crate::{Fit, Logs, Summary, Training};
+use crate::{Summary, Training};
 
 /// A layer that can be trained and run on data. Everything that a [`Layer`] can do, it can too.
 ///
@@ -19,7 +17,8 @@ use crate::{Fit, Logs, Summary, Training};
 pub struct Model {
     layer: Layer,
     device: Device,
-    predictor: Replayer,
+    pub(crate) predictor: Replayer,
+    pub(crate) batch_sizer: BatchSizer,
     training: Option<Training>,
     eager: bool,
 }
@@ -31,6 +30,7 @@ impl Model {
             layer: layer.into(),
             device: device.clone(),
             predictor: Replayer::default(),
+            batch_sizer: BatchSizer::default(),
             training: None,
             eager: false,
         }
@@ -51,14 +51,19 @@ impl Model {
         Summary::of(self)
     }
 
-    /// Sets what training minimizes and how, replacing any earlier optimizer and its state. Add metrics to the
-    /// result: `model.compile(..)?.metric(Accuracy);`.
-    pub fn compile(&mut self, optimizer: impl Into<Optimizer>, loss: impl Loss) -> Result<&mut Training> {
+    /// Sets what training minimizes and how, replacing any earlier optimizer and its state. `loss` is one loss for
+    /// every output, an [`Objective`](quadrel_train::Objective) for each, or `()`. Add metrics to the result:
+    /// `model.compile(..)?.metric(Accuracy);`.
+    pub fn compile(
+        &mut self,
+        optimizer: impl Into<Optimizer>,
+        loss: impl Into<Objectives>,
+    ) -> Result<&mut Training> {
         self.ensure_usable("compile")?;
-        let optimizer = optimizer.into();
+        let (optimizer, objectives) = (optimizer.into(), loss.into());
         optimizer.validate()?;
-        let training = Training::new(optimizer, Arc::new(loss));
-        Ok(self.set_training(training))
+        objectives.validate()?;
+        Ok(self.set_training(Training::new(optimizer, objectives)))
     }
 
     /// The optimizer, once compiled.
@@ -66,63 +71,10 @@ impl Model {
         self.training.as_ref().map(|training| &training.optimizer)
     }
 
-    /// Trains on inputs `x` and targets `y`, each with one row for each sample:
-    /// `model.fit(&x, &y).epochs(10).run()?`.
-    pub fn fit(&mut self, x: impl Tensors, y: impl Tensors) -> Fit<'_> {
-        Fit::new(self, x, y)
-    }
-
-    /// Takes one optimizer step, and returns the batch's loss and metrics from before it. After an error the
-    /// weights are as they were.
-    pub fn train_on_batch(&mut self, x: impl Tensors, y: impl Tensors) -> Result<Logs> {
-        let training = self.training("train_on_batch")?;
-        let samples = Samples::new(&[("x", &x.list()), ("y", &y.list())], &self.device)?;
-        training.check_targets(&samples)?;
-        match training.train_step(&self.layer, &samples.tensors, samples.inputs) {
-            Ok(measures) => training.logs(&measures),
-            // The full check knows that a stray index was a label, and in which row.
-            Err(error) => training.check(&self.layer, &samples, &self.device).and(Err(error)),
-        }
-    }
-
-    /// The loss and metrics over all samples.
-    pub fn evaluate(&self, x: impl Tensors, y: impl Tensors) -> Result<Logs> {
-        let training = self.training("evaluate")?;
-        let samples = Samples::new(&[("x", &x.list()), ("y", &y.list())], &self.device)?;
-        training.check(&self.layer, &samples, &self.device)?;
-        self.evaluate_rows(training, &samples, 0..samples.rows)
-    }
-
-    /// The output for any number of samples, computed in batches. Several threads may predict at once.
-    pub fn predict(&self, x: impl Tensors) -> Result<Tensor> {
-        let mut outputs = self.predict_all(x)?;
-        match outputs.len() {
-            1 => Ok(outputs.swap_remove(0)),
-            count => Err(Error::op(
-                "predict",
-                format_args!("`{}` has {count} outputs; use `predict_all`", self.name()),
-            )),
-        }
-    }
-
-    /// Like [`predict`](Self::predict), for a model with several outputs.
-    pub fn predict_all(&self, x: impl Tensors) -> Result<Outputs> {
-        self.layer.ensure_alive("predict")?;
-        let samples = Samples::new(&[("x", &x.list())], &self.device)?;
-        let predict = |batch: &[&Tensor]| self.predictor.call(batch, |batch| self.layer.call(batch, false));
-        if samples.fit_one_batch() {
-            return predict(&samples.tensors);
-        }
-        let mut batches = Vec::new();
-        if let Err(error) =
-            samples.for_inference(0..samples.rows, |batch| predict(batch).map(|it| batches.push(it)))
-        {
-            // The same mistake, told with the shapes that the caller knows.
-            let specs: Vec<_> = samples.tensors.iter().map(|tensor| tensor.spec().clone()).collect();
-            return self.layer.build(&specs, &self.device).and(Err(error));
-        }
-        let joined = |output: usize| Tensor::concat(batches.iter().map(|outputs| &outputs[output]), 0);
-        (0..batches[0].len()).map(|output| joined(output).and_then(|it| it.check().map(|()| it))).collect()
+    /// The variables that training updates, with their paths, for the optimizer options that go by name.
+    pub fn trainable_weights(&self) -> Vec<(String, Variable)> {
+        let trainable = self.weights().into_iter().filter(|weight| weight.trainable);
+        trainable.map(|weight| (weight.path, weight.variable)).collect()
     }
 
     /// Turns tracing off, so that every `forward` runs on every call, or on again.
@@ -195,19 +147,6 @@ impl Model {
         }
     }
 
-    pub(crate) fn evaluate_rows(
-        &self,
-        training: &Training,
-        samples: &Samples<'_>,
-        rows: Range<usize>,
-    ) -> Result<Logs> {
-        let mut totals = Totals::default();
-        samples.for_inference(rows, |batch| {
-            totals.add(training.test_step(&self.layer, batch, samples.inputs)?, batch[0].dim(0))
-        })?;
-        totals.logs(training)
-    }
-
     pub(crate) fn cached_bytes(&self) -> usize {
         self.replayers().map(|(_, replayer)| replayer.cached_bytes()).sum()
     }
@@ -227,16 +166,15 @@ impl Model {
     }
 
     fn set_training(&mut self, training: Training) -> &mut Training {
-        training.trainer.run_eagerly(self.eager);
-        training.tester.run_eagerly(self.eager);
+        training.trainer.replayer.run_eagerly(self.eager);
+        training.tester.replayer.run_eagerly(self.eager);
         self.training.insert(training)
     }
 
     fn replayers(&self) -> impl Iterator<Item = (&str, &Replayer)> {
-        let compiled = self
-            .training
-            .iter()
-            .flat_map(|training| [("train", &training.trainer), ("evaluate", &training.tester)]);
+        let compiled = self.training.iter().flat_map(|training| {
+            [("train", &training.trainer.replayer), ("evaluate", &training.tester.replayer)]
+        });
         [("predict", &self.predictor)].into_iter().chain(compiled)
     }
 }

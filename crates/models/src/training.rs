@@ -1,174 +1,216 @@
-//! What `compile` gives a model, and the two steps that use it.
+//! What `compile` gives a model, and how its two steps are run.
 
 use std::sync::Arc;
 
-use quadrel_core_tensor::{Device, Error, Outputs, Replayer, Result, Tape, Tensor, infer_specs};
-use quadrel_layers::{Cloner, Layer};
-use quadrel_train::losses::Loss;
+use parking_lot::Mutex;
+use quadrel_core_tensor::{Outputs, Replayer, Result, Tensor, infer_specs};
+use quadrel_layers::{Cloner, Tensors};
 use quadrel_train::metrics::Metric;
 use quadrel_train::optimizers::Optimizer;
+use quadrel_train::{Objectives, Targets};
 
-use crate::Logs;
-use crate::batches::Samples;
+use crate::batches::{Layout, Samples};
+use crate::step::{self, Step};
+use crate::totals::{Figure, logs_of};
+use crate::{Logs, Model};
 
-/// A model's optimizer, loss and metrics. [`compile`](crate::Model::compile) returns it, to add metrics to.
+type StepFunction = dyn Fn(&mut Step<'_>) -> Result<Tensor> + Send + Sync;
+
+/// A model's optimizer, losses and metrics. [`compile`](crate::Model::compile) returns it, to add to.
 pub struct Training {
     pub(crate) optimizer: Optimizer,
-    loss: Arc<dyn Loss>,
-    metrics: Vec<Arc<dyn Metric>>,
-    pub(crate) trainer: Replayer,
-    pub(crate) tester: Replayer,
+    pub(crate) objectives: Objectives,
+    pub(crate) trainer: Runner,
+    pub(crate) tester: Runner,
+}
+
+/// A step and its compiled forms.
+pub(crate) struct Runner {
+    function: Arc<StepFunction>,
+    /// False for a step of the user's, which may read the batch in any way.
+    is_usual: bool,
+    pub replayer: Replayer,
+    /// What the last trace was given, and found.
+    known: Mutex<(Layout, Arc<Findings>)>,
+}
+
+/// What only tracing a step tells.
+#[derive(Clone, Default)]
+pub(crate) struct Findings {
+    pub figures: Vec<Figure>,
+    /// What each target may hold.
+    pub targets: Vec<Targets>,
+    /// Whether the loss of a data set changes with how it is cut into batches.
+    pub depends_on_batches: bool,
 }
 
 impl Training {
-    /// Reports this metric too.
+    /// Reports this metric too, for every output.
     pub fn metric(&mut self, metric: impl Metric) -> &mut Self {
-        self.metrics.push(Arc::new(metric));
-        self.trainer.clear();
-        self.tester.clear();
-        self
+        self.objectives.common.metrics.push(Arc::new(metric));
+        self.changed()
     }
 
-    pub(crate) fn new(optimizer: Optimizer, loss: Arc<dyn Loss>) -> Self {
-        Self {
-            optimizer,
-            loss,
-            metrics: Vec::new(),
-            trainer: Replayer::default(),
-            tester: Replayer::default(),
-        }
+    /// Like [`metric`](Self::metric), weighted by the sample or class weights.
+    pub fn weighted_metric(&mut self, metric: impl Metric) -> &mut Self {
+        self.objectives.common.weighted_metrics.push(Arc::new(metric));
+        self.changed()
+    }
+
+    /// Replaces what `fit` and `train_on_batch` do with a batch. `step` updates the weights and returns the loss, and
+    /// is traced like any function. Clones of the model share whatever it captures.
+    pub fn train_step(
+        &mut self,
+        step: impl Fn(&mut Step<'_>) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> &mut Self {
+        (self.trainer.function, self.trainer.is_usual) = (Arc::new(step), false);
+        self.changed()
+    }
+
+    /// Likewise for `evaluate`, `test_on_batch` and validation.
+    pub fn test_step(
+        &mut self,
+        step: impl Fn(&mut Step<'_>) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> &mut Self {
+        (self.tester.function, self.tester.is_usual) = (Arc::new(step), false);
+        self.changed()
+    }
+
+    pub(crate) fn new(optimizer: Optimizer, objectives: Objectives) -> Self {
+        let (trainer, tester) =
+            (Runner::new(Arc::new(step::train), true), Runner::new(Arc::new(step::test), true));
+        Self { optimizer, objectives, trainer, tester }
     }
 
     /// The same state, for the weights that `cloner` has copied.
     pub(crate) fn fork(&self, cloner: &mut Cloner) -> Self {
         let weights: Vec<_> = cloner.variable_ids().collect();
-        let optimizer = self.optimizer.fork(weights, |variable| cloner.variable(variable));
-        Self { metrics: self.metrics.clone(), ..Self::new(optimizer, Arc::clone(&self.loss)) }
+        let optimizer = self.optimizer.fork(&weights, |variable| cloner.variable(variable));
+        let [trainer, tester] =
+            [&self.trainer, &self.tester].map(|it| Runner::new(Arc::clone(&it.function), it.is_usual));
+        Self { optimizer, objectives: self.objectives.clone(), trainer, tester }
     }
 
-    /// Forward, backward, update and metrics, as one program. `batch` starts with this many `inputs`.
+    fn changed(&mut self) -> &mut Self {
+        for runner in [&mut self.trainer, &mut self.tester] {
+            runner.replayer.clear();
+            runner.known = Mutex::default();
+        }
+        self
+    }
+}
+
+impl Runner {
+    fn new(function: Arc<StepFunction>, is_usual: bool) -> Self {
+        Self { function, is_usual, replayer: Replayer::default(), known: Mutex::default() }
+    }
+
+    /// One step, as one program. It gives the loss and then the measures of its [`figures`](Findings::figures).
     #[inline]
-    pub(crate) fn train_step(&self, model: &Layer, batch: &[&Tensor], inputs: usize) -> Result<Outputs> {
-        self.trainer.call(batch, |batch| {
-            let tape = Tape::start();
-            let measures = self.measure(model, batch, inputs, true)?;
-            let weights = model.trainable_variables();
-            self.optimizer.apply(&weights, &tape.gradients(&measures[0], &weights)?)?;
+    pub fn run(&self, model: &Model, samples: &Samples<&Tensor>) -> Result<Outputs> {
+        // Programs are told apart by their arguments' specs, which do not say where the targets begin.
+        if self.known.lock().0 != samples.layout {
+            self.replayer.clear();
+        }
+        self.replayer.call(&samples.tensors, |batch| {
+            let (measures, findings) = Step::run(model, batch, samples.layout, &*self.function)?;
+            self.check_targets(samples, findings.targets.iter().copied())?;
+            *self.known.lock() = (samples.layout, Arc::new(findings));
             Ok(measures)
         })
     }
 
-    pub(crate) fn test_step(&self, model: &Layer, batch: &[&Tensor], inputs: usize) -> Result<Outputs> {
-        self.tester.call(batch, |batch| {
-            // It lets the loss find the logits, as it does in training.
-            let _tape = Tape::start();
-            self.measure(model, batch, inputs, false)
-        })
-    }
-
-    /// The loss, summed over the outputs, and then the statistics of each metric for each output.
-    fn measure(&self, model: &Layer, batch: &[&Tensor], inputs: usize, training: bool) -> Result<Outputs> {
-        let (x, y) = batch.split_at(inputs);
-        let outputs = model.call(x, training)?;
-        if outputs.len() != y.len() {
-            return Err(Error::argument(
-                "y",
-                format_args!("one tensor for each of {} outputs", outputs.len()),
-                y.len(),
-            ));
-        }
-        let mut measures = Outputs::from(self.loss.compute(y[0], &outputs[0])?);
-        for (y, output) in y.iter().zip(&outputs).skip(1) {
-            measures[0] += self.loss.compute(y, output)?;
-        }
-        for (y, output) in y.iter().zip(&outputs) {
-            for metric in &self.metrics {
-                measures.push(metric.statistics(y, output)?);
-            }
-        }
-        Ok(measures)
-    }
-
-    /// Checks the shapes and all the targets of a data set, so that no mistake turns up in mid-epoch.
-    pub(crate) fn check(&self, model: &Layer, samples: &Samples<'_>, device: &Device) -> Result<()> {
-        let specs: Vec<_> = samples.tensors.iter().map(|tensor| tensor.spec().clone()).collect();
-        infer_specs(&specs, device, |batch| self.measure(model, batch, samples.inputs, false))?;
-        let outputs = model.build(&specs[..samples.inputs], device)?;
-        let mut targets = samples.targets().iter().zip(outputs);
-        targets.try_for_each(|(y, output)| self.loss.check_targets(y, output.shape.last().copied()))
-    }
-
-    /// What can be checked of one batch's targets without tracing the model.
     #[inline]
-    pub(crate) fn check_targets(&self, samples: &Samples<'_>) -> Result<()> {
-        samples.targets().iter().try_for_each(|y| self.loss.check_targets(y, None))
+    pub fn findings(&self) -> Arc<Findings> {
+        Arc::clone(&self.known.lock().1)
     }
 
-    /// The logs of one step.
-    #[inline]
-    pub(crate) fn logs(&self, measures: &[Tensor]) -> Result<Logs> {
-        let statistics = measures[1..].iter().map(widened).collect::<Result<Vec<_>>>()?;
-        Ok(self.named(measures[0].to_scalar()?, &statistics))
-    }
-
-    fn named(&self, loss: f32, statistics: &[Vec<f64>]) -> Logs {
-        let figure = |(index, totals): (usize, &Vec<f64>)| {
-            let (output, metric) = (index / self.metrics.len(), &self.metrics[index % self.metrics.len()]);
-            let several = statistics.len() > self.metrics.len();
-            let name =
-                if several { format!("output_{output}_{}", metric.name()) } else { metric.name().into() };
-            (name, metric.result(totals) as f32)
+    /// Checks the shapes of batches of these sizes, and all the targets, so that no mistake turns up in mid-epoch.
+    pub fn check(
+        &self,
+        model: &Model,
+        samples: &Samples<&Tensor>,
+        batch_sizes: &[usize],
+    ) -> Result<Findings> {
+        let mut findings = Findings::default();
+        if !self.is_usual {
+            return Ok(findings);
+        }
+        let mut trace = |rows: usize| {
+            infer_specs(&samples.specs(rows), model.device(), |batch| {
+                Step::run(model, batch, samples.layout, &step::test).map(|(measures, found)| {
+                    findings = found;
+                    measures
+                })
+            })
         };
-        Logs { loss, others: statistics.iter().enumerate().map(figure).collect() }
-    }
-}
-
-fn widened(tensor: &Tensor) -> Result<Vec<f64>> {
-    tensor.read(|values: &[f32]| values.iter().copied().map(f64::from).collect())
-}
-
-/// Adds up the measures of many steps: on the device for a while, so that no step waits for a readback, and
-/// then in `f64`, so that a long epoch loses no precision.
-#[derive(Clone, Default)]
-pub(crate) struct Totals {
-    /// The sum over `steps` steps of `rows_each` rows.
-    pending: Outputs,
-    steps: usize,
-    rows_each: usize,
-    rows: usize,
-    /// The loss times its rows, then the metrics' statistics.
-    settled: Vec<Vec<f64>>,
-}
-
-impl Totals {
-    const MAX_PENDING_STEPS: usize = 256;
-
-    pub fn add(&mut self, measures: Outputs, rows: usize) -> Result<()> {
-        if rows != self.rows_each || self.steps == Self::MAX_PENDING_STEPS {
-            self.settle()?;
-            self.pending = measures;
-        } else {
-            self.pending.iter_mut().zip(measures).for_each(|(sum, measure)| *sum += measure);
+        for (index, &rows) in batch_sizes.iter().enumerate().filter(|&(_, &rows)| rows > 0) {
+            match trace(rows) {
+                // The same mistake, told with the shapes that the caller knows.
+                Err(error) if index == 0 => return trace(samples.rows).and(Err(error)),
+                traced => traced?,
+            };
         }
-        (self.steps, self.rows_each) = (self.steps + 1, rows);
-        Ok(())
+        self.check_targets(samples, findings.targets.iter().copied()).map(|()| findings)
     }
 
-    /// It works on a copy, so that the final figures do not depend on when a progress bar looked.
-    pub fn logs(&self, training: &Training) -> Result<Logs> {
-        let mut totals = self.clone();
-        totals.settle()?;
-        Ok(training.named((totals.settled[0][0] / totals.rows as f64) as f32, &totals.settled[1..]))
+    #[inline]
+    fn check_targets(
+        &self,
+        samples: &Samples<&Tensor>,
+        targets: impl Iterator<Item = Targets>,
+    ) -> Result<()> {
+        samples
+            .targets()
+            .iter()
+            .zip(targets.filter(|_| self.is_usual))
+            .try_for_each(|(y, targets)| targets.check(y))
     }
 
-    fn settle(&mut self) -> Result<()> {
-        self.settled.resize(self.settled.len().max(self.pending.len()), Vec::new());
-        for (index, (pending, settled)) in self.pending.drain(..).zip(&mut self.settled).enumerate() {
-            let weight = if index == 0 { self.rows_each as f64 } else { 1.0 };
-            settled.resize(pending.count(), 0.0);
-            settled.iter_mut().zip(widened(&pending)?).for_each(|(total, value)| *total += value * weight);
+    #[inline]
+    fn on_batch(&self, model: &Model, parts: [&[&Tensor]; 3]) -> Result<Logs> {
+        let samples = Samples::new(parts, model.device())?;
+        // The model may have gained classes since the last trace.
+        let checked =
+            self.check_targets(&samples, self.findings().targets.iter().map(|it| it.without_count()));
+        match checked.and_then(|()| self.run(model, &samples)) {
+            Ok(measures) => logs_of(&measures, &self.findings().figures),
+            // The full check knows that a stray index was a label, and in which row.
+            Err(error) => self.check(model, &samples, &[samples.rows]).and(Err(error)),
         }
-        self.rows += std::mem::take(&mut self.steps) * self.rows_each;
-        Ok(())
+    }
+}
+
+/// Single steps. Each returns that batch's own loss and metrics.
+impl Model {
+    /// Takes one optimizer step, and returns the batch's loss and metrics from before it. After an error the
+    /// weights are as they were.
+    pub fn train_on_batch(&mut self, x: impl Tensors, y: impl Tensors) -> Result<Logs> {
+        self.training("train_on_batch")?.trainer.on_batch(self, [&x.list(), &y.list(), &[]])
+    }
+
+    /// Like [`train_on_batch`](Self::train_on_batch), with sample weights.
+    pub fn train_on_weighted_batch(
+        &mut self,
+        x: impl Tensors,
+        y: impl Tensors,
+        sample_weight: impl Tensors,
+    ) -> Result<Logs> {
+        self.training("train_on_batch")?.trainer.on_batch(self, [&x.list(), &y.list(), &sample_weight.list()])
+    }
+
+    /// The loss and metrics of one batch.
+    pub fn test_on_batch(&self, x: impl Tensors, y: impl Tensors) -> Result<Logs> {
+        self.training("test_on_batch")?.tester.on_batch(self, [&x.list(), &y.list(), &[]])
+    }
+
+    /// Like [`test_on_batch`](Self::test_on_batch), with sample weights.
+    pub fn test_on_weighted_batch(
+        &self,
+        x: impl Tensors,
+        y: impl Tensors,
+        sample_weight: impl Tensors,
+    ) -> Result<Logs> {
+        self.training("test_on_batch")?.tester.on_batch(self, [&x.list(), &y.list(), &sample_weight.list()])
     }
 }

@@ -90,7 +90,9 @@ pub use quadrel_backend_cpu::{Cpu, SimdLevel};
 pub use quadrel_core_tensor::*;
 pub use quadrel_layers::{builtin as layers, *};
 pub use quadrel_models::*;
-pub use quadrel_train::{losses, metrics, optimizers};
+pub use quadrel_train::{
+    Objective, Objectives, Targets, Weighting, data, losses, metrics, optimizers, schedules,
+};
 
 pub use crate::default_device::default_device;
 pub use crate::defaults::*;
@@ -99,7 +101,9 @@ pub use crate::defaults::*;
 pub mod prelude {
     #[cfg(feature = "cpu")]
     pub use crate::Cpu;
+    pub use crate::callbacks::*;
     pub use crate::constraints::*;
+    pub use crate::data::{Array, Dataset};
     #[cfg(feature = "wgpu")]
     pub use crate::gpu::Wgpu;
     pub use crate::layers::Activation::*;
@@ -107,12 +111,13 @@ pub mod prelude {
     pub use crate::layers::{Softmax, *};
     pub use crate::losses::*;
     pub use crate::metrics::*;
-    pub use crate::optimizers::{Adam, Optimizer, SGD};
+    pub use crate::optimizers::*;
     pub use crate::regularizers::*;
+    pub use crate::schedules::*;
     pub use crate::{
-        Call, Cloner, DType, Device, Error, Forward, Init, IntoLayer, Layer, Model, Module, Outputs,
-        Randomness, Result, Rng, Sequential, Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad,
-        traced, value_and_grad,
+        Call, Cloner, DType, Device, Error, Forward, Init, IntoLayer, Layer, Model, Module, NO_TARGETS,
+        Objective, Outputs, Randomness, Result, Rng, Sequential, Slice, Symbol, Tape, Tensor, Variable,
+        Weight, checked, grad, traced, value_and_grad,
     };
     pub use crate::{default_device, defaults::*};
 }

@@ -1,6 +1,83 @@
 //! Lines targets up with predictions. Nothing broadcasts: `[n]` against `[n, 1]` would give `[n, n]`.
 
+use std::fmt::Display;
+
 use quadrel_core_tensor::{DType, Error, Result, Shape, Tensor};
+
+use crate::data::Array;
+
+/// The values that a loss takes as targets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Targets {
+    /// Any number.
+    #[default]
+    Any,
+    /// From 0 to 1.
+    Probabilities,
+    /// Class indices.
+    Classes {
+        /// How many classes there are, if that is known.
+        count: Option<usize>,
+        /// One more value, which stands for no class.
+        ignored: Option<i32>,
+    },
+}
+
+impl Targets {
+    /// Checks every value, and names the row of the first that is wrong.
+    #[inline]
+    pub fn check(self, y: &Tensor) -> Result<()> {
+        match y.dtype() {
+            _ if self == Self::Any => Ok(()),
+            DType::F32 => y.read(|values| self.check_values::<f32>(values, y.shape()))?,
+            DType::I32 => y.read(|values| self.check_values::<i32>(values, y.shape()))?,
+            DType::Bool => Ok(()),
+        }
+    }
+
+    /// Like [`check`](Self::check), for targets that are still on the host.
+    pub fn check_array(self, y: &Array) -> Result<()> {
+        match y.dtype() {
+            DType::F32 if self != Self::Any => self.check_values::<f32>(y.as_slice()?, y.shape()),
+            DType::I32 if self != Self::Any => self.check_values::<i32>(y.as_slice()?, y.shape()),
+            _ => Ok(()),
+        }
+    }
+
+    /// What holds however many classes there are.
+    #[inline]
+    pub fn without_count(self) -> Self {
+        if let Self::Classes { ignored, .. } = self { Self::Classes { count: None, ignored } } else { self }
+    }
+
+    fn check_values<T: Copy + Into<f64> + Display>(self, values: &[T], shape: &Shape) -> Result<()> {
+        let Some(position) = values.iter().position(|&value| !self.allows(value.into())) else {
+            return Ok(());
+        };
+        let wanted = match self {
+            Self::Classes { count: Some(count), .. } => {
+                format!("labels from 0 to {}", count.saturating_sub(1))
+            }
+            Self::Classes { count: None, .. } => "labels from 0 up".into(),
+            _ => "labels from 0 to 1".into(),
+        };
+        let row = position / shape.iter().skip(1).product::<usize>();
+        Err(Error::argument("y", wanted, format_args!("{} in row {row}", values[position])))
+    }
+
+    #[inline]
+    fn allows(self, value: f64) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Probabilities => (0.0..=1.0).contains(&value),
+            Self::Classes { count, ignored } => {
+                let index = value as i32;
+                let is_class = usize::try_from(index).is_ok_and(|index| index < count.unwrap_or(usize::MAX));
+                value == f64::from(index) && (is_class || ignored == Some(index))
+            }
+        }
+    }
+}
 
 /// `targets` as floats of the predictions' shape. A last axis of length 1 may be missing on either side.
 pub fn dense(targets: &Tensor, predictions: &Tensor) -> Result<Tensor> {
@@ -36,25 +113,34 @@ fn differs_by_unit_axis(a: &[usize], b: &[usize]) -> bool {
     a == b || a.strip_suffix(&[1]) == Some(b) || b.strip_suffix(&[1]) == Some(a)
 }
 
-/// Checks every value, and names the row of the first that is not `valid`.
-pub fn check_values(
-    labels: &Tensor,
-    wanted: std::fmt::Arguments<'_>,
-    valid: impl Fn(f64) -> bool,
-) -> Result<()> {
-    fn first_invalid<T: Copy + Into<f64>>(values: &[T], valid: impl Fn(f64) -> bool) -> Option<(usize, T)> {
-        values.iter().copied().enumerate().find(|&(_, value)| !valid(value.into()))
+/// One-hot labels as floats. They must have exactly the predictions' shape.
+pub fn one_hot(labels: &Tensor, predictions: &Tensor) -> Result<Tensor> {
+    if labels.shape() != predictions.shape() {
+        let wanted = format_args!("one-hot labels of shape {}", predictions.shape());
+        let got = format_args!("{}; class indices go with `SparseCategoricalCrossentropy`", labels.shape());
+        return Err(Error::argument("y", wanted, got));
     }
-    let invalid =
-        match labels.dtype() {
-            DType::F32 => labels
-                .read(|values| first_invalid::<f32>(values, valid).map(|(at, it)| (at, it.to_string())))?,
-            DType::I32 => labels
-                .read(|values| first_invalid::<i32>(values, valid).map(|(at, it)| (at, it.to_string())))?,
-            DType::Bool => None,
-        };
-    invalid.map_or(Ok(()), |(position, value)| {
-        let row = position / labels.shape().iter().skip(1).product::<usize>();
-        Err(Error::argument("y", wanted, format_args!("{value} in row {row}")))
+    Ok(labels.cast(DType::F32))
+}
+
+/// The length of the last axis. A single class would always have probability 1, and the model would silently learn
+/// nothing.
+pub fn classes(predictions: &Tensor) -> Result<usize> {
+    predictions.shape().last().copied().filter(|&classes| classes >= 2).ok_or_else(|| {
+        let got = format_args!("{}; a single unit goes with `BinaryCrossentropy`", predictions.spec());
+        Error::argument("output", "at least 2 classes along the last axis", got)
     })
+}
+
+/// `x` with `axis` moved to the end.
+pub fn axis_last(x: &Tensor, axis: isize) -> Result<Tensor> {
+    let axis = resolve(axis, x.shape())
+        .ok_or_else(|| Error::argument("axis", format_args!("an axis of {}", x.spec()), axis))?;
+    Ok(x.transpose(&(0..x.rank()).filter(|&other| other != axis).chain([axis]).collect::<Vec<_>>()[..]))
+}
+
+/// Which of the axes of `shape` a number names, counting from the end if it is negative.
+pub fn resolve(axis: isize, shape: &Shape) -> Option<usize> {
+    let axis = if axis < 0 { shape.rank().checked_add_signed(axis)? } else { axis.unsigned_abs() };
+    (axis < shape.rank()).then_some(axis)
 }

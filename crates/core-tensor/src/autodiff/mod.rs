@@ -5,6 +5,7 @@
 
 mod backward;
 mod fused;
+mod logits;
 mod rules;
 
 use std::cell::{Cell, RefCell};
@@ -199,26 +200,5 @@ impl Tensor {
             record(Rule::Custom(Box::new(move |dy| backward(dy).into())), &inputs, &output);
         }
         output
-    }
-
-    /// The input of the `softmax` over the last axis that gave this tensor, if an open tape recorded one.
-    /// A cross-entropy is more accurate from there. This tensor itself then has no gradient on that tape.
-    pub fn softmax_logits(&self) -> Option<Self> {
-        self.input_of(&Op::Softmax { log: false })
-    }
-
-    /// The input of the `sigmoid` that gave this tensor, if an open tape recorded one.
-    pub fn sigmoid_logits(&self) -> Option<Self> {
-        self.input_of(&Op::Unary(Unary::Sigmoid))
-    }
-
-    fn input_of(&self, wanted: &Op) -> Option<Self> {
-        RECORDS.with_borrow(|records| {
-            let record = records.iter().rfind(|record| record.output.id == self.id)?;
-            matches!(&record.rule, Rule::Op(op) if op == wanted).then(|| {
-                record.bypassed.set(true);
-                record.inputs[0].clone()
-            })
-        })
     }
 }

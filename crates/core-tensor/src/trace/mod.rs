@@ -15,7 +15,7 @@ use std::fmt;
 
 pub use self::function::{Traced, traced};
 pub(crate) use self::recorder::{apply, assign, compute, is_active, read};
-pub use self::recorder::{infer_specs, is_inferring, untraced};
+pub use self::recorder::{infer_largest_value, infer_specs, is_inferring, untraced};
 pub use self::replayer::Replayer;
 pub use self::revision::Revision;
 

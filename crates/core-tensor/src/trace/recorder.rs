@@ -113,6 +113,25 @@ pub fn is_inferring() -> bool {
     is_active() && with(|recorder| recorder.inferring)
 }
 
+/// The bytes of the largest value that `function` computes from inputs of these specs, found as [`infer_specs`] finds
+/// the specs.
+pub fn infer_largest_value(
+    inputs: &[Spec],
+    device: &Device,
+    function: impl FnOnce(&[&Tensor]) -> Result<Outputs>,
+) -> Result<usize> {
+    let mut largest = None;
+    infer_specs(inputs, device, |inputs| {
+        let outputs = function(inputs);
+        with(|recorder| {
+            let computed = recorder.graph.nodes().iter().filter(|node| !matches!(node.op, Op::Input(_)));
+            largest = computed.map(|node| node.spec.bytes()).max();
+        });
+        outputs
+    })?;
+    Ok(largest.unwrap_or(0))
+}
+
 /// Calls `function` as it stands, turning misuses and faults into errors.
 pub fn call(arguments: &[&Tensor], function: impl FnOnce(&[&Tensor]) -> Result<Outputs>) -> Result<Outputs> {
     arguments.iter().try_for_each(|argument| argument.check())?;

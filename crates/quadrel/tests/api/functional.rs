@@ -49,7 +49,7 @@ fn several_inputs_and_outputs_train_together() -> Result<()> {
 
     let logs = model.evaluate(&x, &y)?;
     assert!(
-        ["output_0_accuracy", "output_1_accuracy"].iter().all(|name| logs.get(name) > Some(0.93)),
+        ["dense_1_accuracy", "dense_2_accuracy"].iter().all(|name| logs.get(name) > Some(0.93)),
         "{logs}"
     );
     assert_mentions(model.evaluate(&x, &y[0]), &["`y`", "each of 2 outputs"]);

@@ -44,29 +44,29 @@ fn check(
 
 #[test]
 fn training_follows_keras_step_for_step() -> Result<()> {
-    let (sparse, categorical) = (SparseCategoricalCrossentropy::new(), CategoricalCrossentropy::new());
-    let (adam, sgd, binary) = (Adam::new(0.05), SGD::new(0.1), BinaryCrossentropy::new());
-    let amsgrad = adam.beta_1(0.5).beta_2(0.6).epsilon(1e-2).amsgrad(true);
-    check(Softmax, adam, sparse, false, [0.860112, 0.741815, 0.666, 0.845621])?;
-    check(Linear, amsgrad, sparse.from_logits(true), false, [0.860112, 0.751291, 0.678794, 0.812705])?;
-    check(Softplus, sgd, sparse, false, [0.869689, 0.854672, 0.841088, 0.931256])?;
+    let (sparse, categorical) = (SparseCategoricalCrossentropy::new, CategoricalCrossentropy::new);
+    let (adam, sgd, binary) = (|| Adam::new(0.05), || SGD::new(0.1), BinaryCrossentropy::new);
+    let amsgrad = adam().beta_1(0.5).beta_2(0.6).epsilon(1e-2).amsgrad(true);
+    check(Softmax, adam(), sparse(), false, [0.860112, 0.741815, 0.666, 0.845621])?;
+    check(Linear, amsgrad, sparse().from_logits(true), false, [0.860112, 0.751291, 0.678794, 0.812705])?;
+    check(Softplus, sgd(), sparse(), false, [0.869689, 0.854672, 0.841088, 0.931256])?;
     check(
         Softmax,
-        sgd.momentum(0.9),
-        categorical.label_smoothing(0.1),
+        sgd().momentum(0.9),
+        categorical().label_smoothing(0.1),
         true,
         [0.936267, 0.902182, 0.85009, 0.955199],
     )?;
     check(
         Softplus,
-        sgd.momentum(0.8).nesterov(true),
-        categorical,
+        sgd().momentum(0.8).nesterov(true),
+        categorical(),
         true,
         [0.869689, 0.843227, 0.813027, 0.89744],
     )?;
-    check(Sigmoid, adam, binary.label_smoothing(0.2), true, [0.636084, 0.595573, 0.567613, 0.608677])?;
-    check(HardSigmoid, sgd, binary, true, [0.585882, 0.582026, 0.578458, 0.626925])?;
-    check(Gelu, adam, MeanSquaredError::new(), true, [0.273018, 0.160817, 0.158065, 0.220837])
+    check(Sigmoid, adam(), binary().label_smoothing(0.2), true, [0.636084, 0.595573, 0.567613, 0.608677])?;
+    check(HardSigmoid, sgd(), binary(), true, [0.585882, 0.582026, 0.578458, 0.626925])?;
+    check(Gelu, adam(), MeanSquaredError::new(), true, [0.273018, 0.160817, 0.158065, 0.220837])
 }
 
 #[test]

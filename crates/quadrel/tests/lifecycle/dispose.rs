@@ -329,12 +329,16 @@ fn d33_disposing_during_fit_cannot_reach_the_model() -> Result<()> {
 fn d34_a_failure_in_the_midst_of_fit_leaks_nothing() -> Result<()> {
     let scene = Scene::new();
     let mut model = scene.sequential().add(dense());
-    model.compile(SGD::default(), |y: &Tensor, output: &Tensor| match y.dim(0) {
-        1 => Err(Error::op("loss", "gave up")),
-        _ => MeanSquaredError::new().per_sample(y, output),
-    })?;
+    model.compile(SGD::default(), MeanSquaredError::new())?;
+    let failing = LambdaCallback::new().on_train_batch_end(|_| Err(Error::other("gave up")));
     assert_mentions(
-        model.fit(scene.x(), scene.x()).batch_size(2).validation_split(0.5).verbose(false).run(),
+        model
+            .fit(scene.x(), scene.x())
+            .batch_size(2)
+            .validation_split(0.5)
+            .callback(failing)
+            .verbose(false)
+            .run(),
         &["gave up"],
     );
     assert_eq!((model.optimizer().unwrap().iterations()?, scene.tensors()), (1, 2 + 2));

@@ -1,0 +1,112 @@
+use std::ops::Range;
+
+use quadrel_core_tensor::{Error, Result};
+use quadrel_train::metrics::Mode;
+use quadrel_train::optimizers::Optimizer;
+
+use crate::totals::Totals;
+use crate::{Logs, Model, Training};
+
+/// A call of `fit`, as a [`Callback`](super::Callback) sees it.
+pub struct Run<'a> {
+    model: &'a Model,
+    pub(crate) training: &'a Training,
+    pub(crate) epochs: Range<usize>,
+    pub(crate) epoch: usize,
+    pub(crate) step: usize,
+    pub(crate) validation_freq: Option<usize>,
+    pub(crate) totals: Totals,
+    /// The logs of an epoch, from when its steps are done until the next one's begin.
+    pub(crate) finished: Option<Logs>,
+    pub(crate) stopping: bool,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn new(
+        model: &'a Model,
+        training: &'a Training,
+        epochs: Range<usize>,
+        validation_freq: Option<usize>,
+    ) -> Self {
+        let (epoch, totals) = (epochs.start, Totals::default());
+        Self {
+            model,
+            training,
+            epochs,
+            epoch,
+            step: 0,
+            validation_freq,
+            totals,
+            finished: None,
+            stopping: false,
+        }
+    }
+
+    /// The model, to predict with, to clone, or to read and set its weights.
+    pub fn model(&self) -> &'a Model {
+        self.model
+    }
+
+    /// Its optimizer.
+    pub fn optimizer(&self) -> &'a Optimizer {
+        &self.training.optimizer
+    }
+
+    /// The epoch, counting from 0.
+    pub fn epoch(&self) -> usize {
+        self.epoch
+    }
+
+    /// The epoch that `fit` will end before, unless it is stopped.
+    pub fn epochs(&self) -> usize {
+        self.epochs.end
+    }
+
+    /// The step within the epoch, counting from 0. Once its steps are done, how many there were.
+    pub fn step(&self) -> usize {
+        self.step
+    }
+
+    /// The figures of the epoch so far, or of the last one between two. In mid-epoch this waits for the device, so
+    /// only a callback that asks pays for it.
+    pub fn logs(&self) -> Result<Logs> {
+        self.finished.clone().map_or_else(|| self.totals.logs(&self.training.trainer.findings().figures), Ok)
+    }
+
+    /// Adds a figure to the logs of the epoch that is ending, for later callbacks and for the history.
+    pub fn log(&mut self, name: &str, value: f32) -> Result<()> {
+        let too_early = || Error::op("log", "figures can be added only once an epoch's steps are done");
+        self.finished.as_mut().ok_or_else(too_early).map(|logs| logs.set(name, value))
+    }
+
+    /// Ends `fit` after this step. The epoch is still validated and logged.
+    pub fn stop_training(&mut self) {
+        self.stopping = true;
+    }
+
+    pub(crate) fn validates_now(&self) -> bool {
+        self.validation_freq.is_some_and(|freq| (self.epoch + 1).is_multiple_of(freq))
+    }
+
+    /// Whether a figure should rise or fall, if its metric says.
+    pub(crate) fn mode_of(&self, name: &str) -> Option<Mode> {
+        let (name, runner) = match name.strip_prefix("val_") {
+            Some(name) => (name, &self.training.tester),
+            None => (name, &self.training.trainer),
+        };
+        let name = name.split_once('[').map_or(name, |(name, _)| name);
+        let declared =
+            runner.findings().figures.iter().find(|figure| figure.name == name).and_then(|it| it.mode);
+        declared.or(name.ends_with("loss").then_some(Mode::Min))
+    }
+
+    pub(crate) fn swap_in_averages(&self, swapped: bool) -> Result<()> {
+        if !self.optimizer().uses_ema() {
+            return Ok(());
+        }
+        self.optimizer().swap_in_averages(
+            &self.model.weights().into_iter().map(|it| it.variable).collect::<Vec<_>>(),
+            swapped,
+        )
+    }
+}

@@ -1,0 +1,99 @@
+//! From the tensors that steps give to logs.
+
+use std::sync::Arc;
+
+use quadrel_core_tensor::{Error, Outputs, Result, Tensor};
+use quadrel_train::metrics::{Metric, Mode};
+
+use crate::Logs;
+
+/// What one of a step's measures after the loss stands for.
+#[derive(Clone)]
+pub struct Figure {
+    pub name: String,
+    /// With one, the measure is a vector of its statistics. Without, it is a scalar to average over the rows.
+    pub metric: Option<Arc<dyn Metric>>,
+    pub mode: Option<Mode>,
+}
+
+/// The logs of one step.
+#[inline]
+pub fn logs_of(measures: &[Tensor], figures: &[Figure]) -> Result<Logs> {
+    let others = measures[1..].iter().map(widened).collect::<Result<Vec<_>>>()?;
+    Ok(named(measures[0].to_scalar()?, &others, 1, figures))
+}
+
+fn named(loss: f32, totals: &[Vec<f64>], rows: usize, figures: &[Figure]) -> Logs {
+    let mut others = Vec::new();
+    for (Figure { name, metric, .. }, totals) in figures.iter().zip(totals) {
+        let values =
+            metric.as_ref().map_or_else(|| vec![totals[0] / rows as f64], |metric| metric.result(totals));
+        others.push((name.clone(), (values.iter().sum::<f64>() / values.len() as f64) as f32));
+        if values.len() > 1 {
+            others.extend(
+                values.iter().enumerate().map(|(index, &value)| (format!("{name}[{index}]"), value as f32)),
+            );
+        }
+    }
+    Logs { loss, others }
+}
+
+fn widened(tensor: &Tensor) -> Result<Vec<f64>> {
+    tensor.read(|values: &[f32]| values.iter().copied().map(f64::from).collect())
+}
+
+/// Adds up the measures of many steps: on the device for a while, so that no step waits for a readback, and
+/// then in `f64`, so that a long epoch loses no precision.
+#[derive(Clone, Default)]
+pub struct Totals {
+    /// The sum over `steps` steps of `rows_each` rows.
+    pending: Outputs,
+    steps: usize,
+    rows_each: usize,
+    rows: usize,
+    /// Scalars are multiplied by their rows.
+    settled: Vec<Vec<f64>>,
+}
+
+impl Totals {
+    const MAX_PENDING_STEPS: usize = 256;
+
+    #[inline]
+    pub fn add(&mut self, measures: Outputs, rows: usize) -> Result<()> {
+        if self.steps > 0 && !self.pending.iter().map(Tensor::spec).eq(measures.iter().map(Tensor::spec)) {
+            return Err(Error::op(
+                "metrics",
+                "every batch must give the same figures, with as many statistics",
+            ));
+        }
+        if rows != self.rows_each || self.steps == Self::MAX_PENDING_STEPS {
+            self.settle()?;
+            self.pending = measures;
+        } else {
+            self.pending.iter_mut().zip(measures).for_each(|(sum, measure)| *sum += measure);
+        }
+        (self.steps, self.rows_each) = (self.steps + 1, rows);
+        Ok(())
+    }
+
+    /// It works on a copy, so that the final figures do not depend on when a progress bar looked.
+    pub fn logs(&self, figures: &[Figure]) -> Result<Logs> {
+        let mut totals = self.clone();
+        totals.settle()?;
+        let [loss, others @ ..] = &totals.settled[..] else {
+            return Err(Error::op("logs", "no step has been taken yet"));
+        };
+        Ok(named((loss[0] / totals.rows as f64) as f32, others, totals.rows, figures))
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        self.settled.resize(self.settled.len().max(self.pending.len()), Vec::new());
+        for (pending, settled) in self.pending.drain(..).zip(&mut self.settled) {
+            let weight = if pending.rank() == 0 { self.rows_each as f64 } else { 1.0 };
+            settled.resize(pending.count(), 0.0);
+            settled.iter_mut().zip(widened(&pending)?).for_each(|(total, value)| *total += value * weight);
+        }
+        self.rows += std::mem::take(&mut self.steps) * self.rows_each;
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! The variables that an optimizer keeps.
+
+use std::collections::hash_map::Entry;
+
+use quadrel_core_tensor::{Device, Result, Tensor, Variable, VariableId};
+use rustc_hash::FxHashMap;
+
+use super::settings::Settings;
+use super::{Parameter, UpdateRule};
+use crate::schedules::LearningRate;
+
+pub(super) struct State {
+    pub learning_rate: LearningRate,
+    /// Created with the first weight's slots, on its device.
+    pub scalars: Option<Scalars>,
+    pub weights: FxHashMap<VariableId, Kept>,
+    /// Whether each weight and its average have changed places.
+    pub swapped: bool,
+}
+
+pub(super) struct Scalars {
+    /// Counts the steps that only accumulate too.
+    pub steps: Variable,
+    /// `None` with a schedule.
+    pub learning_rate: Option<Variable>,
+    pub shared: Vec<Variable>,
+}
+
+/// What is kept for one weight.
+pub(super) struct Kept {
+    /// Sorts the weights in the order in which they were first seen.
+    position: usize,
+    pub average: Option<Variable>,
+    pub accumulator: Option<Variable>,
+    pub slots: Vec<Variable>,
+}
+
+impl State {
+    pub fn new(learning_rate: LearningRate) -> Self {
+        Self { learning_rate, scalars: None, weights: FxHashMap::default(), swapped: false }
+    }
+
+    /// Creates the scalars, unless they exist.
+    pub fn build_on(&mut self, device: &Device, rule: &dyn UpdateRule) -> Result<()> {
+        if self.scalars.is_none() {
+            let scalar = |value: f32| Variable::new(&Tensor::new(value, device));
+            self.scalars = Some(Scalars {
+                learning_rate: match self.learning_rate {
+                    LearningRate::Constant(rate) => Some(scalar(rate)?),
+                    LearningRate::Schedule(_) => None,
+                },
+                steps: Variable::new(&Tensor::new(0, device))?,
+                shared: rule.shared().into_iter().map(scalar).collect::<Result<_>>()?,
+            });
+        }
+        Ok(())
+    }
+
+    /// Creates what is missing for these weights.
+    pub fn build(
+        &mut self,
+        weights: &[impl Parameter],
+        rule: &dyn UpdateRule,
+        settings: &Settings,
+    ) -> Result<()> {
+        weights.first().map_or(Ok(()), |first| self.build_on(first.variable().device(), rule))?;
+        let next = self.weights.values().map(|kept| kept.position + 1).max().unwrap_or(0);
+        for (position, weight) in (next..).zip(weights) {
+            let variable = weight.variable();
+            let Entry::Vacant(entry) = self.weights.entry(variable.id()) else { continue };
+            let zeros = |_| Variable::new(&Tensor::zeros(variable.shape(), variable.device()));
+            entry.insert(Kept {
+                position,
+                // Not zeros, since a weight may be unfrozen long after the first step.
+                average: settings.use_ema.then(|| Variable::new(&variable.value())).transpose()?,
+                accumulator: settings.accumulated_steps().map(zeros).transpose()?,
+                slots: rule.slots(weight).iter().map(Variable::new).collect::<Result<_>>()?,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn variables(&self) -> Vec<Variable> {
+        let Some(Scalars { steps, learning_rate, shared }) = &self.scalars else { return Vec::new() };
+        let mut weights: Vec<_> = self.weights.values().collect();
+        weights.sort_by_key(|kept| kept.position);
+        let variables = [steps].into_iter().chain(learning_rate);
+        let variables = variables.chain(weights.iter().flat_map(|kept| &kept.average));
+        let variables = variables.chain(weights.iter().flat_map(|kept| &kept.accumulator));
+        variables
+            .chain(weights.iter().flat_map(|kept| &kept.slots))
+            .chain(shared)
+            .map(Variable::share)
+            .collect()
+    }
+
+    pub fn fork(
+        &self,
+        weights: &[(VariableId, VariableId)],
+        copy: &mut impl FnMut(&Variable) -> Variable,
+    ) -> Self {
+        let scalars = self.scalars.as_ref().map(|scalars| Scalars {
+            steps: copy(&scalars.steps),
+            learning_rate: scalars.learning_rate.as_ref().map(&mut *copy),
+            shared: scalars.shared.iter().map(&mut *copy).collect(),
+        });
+        let forked = |(old, new): &(VariableId, VariableId)| {
+            let kept = self.weights.get(old)?;
+            let [average, accumulator] =
+                [&kept.average, &kept.accumulator].map(|it| it.as_ref().map(&mut *copy));
+            let slots = kept.slots.iter().map(&mut *copy).collect();
+            Some((*new, Kept { position: kept.position, average, accumulator, slots }))
+        };
+        let weights = weights.iter().filter_map(forked).collect();
+        Self { learning_rate: self.learning_rate.clone(), scalars, weights, swapped: self.swapped }
+    }
+
+    /// Each of these weights that has an average, with it.
+    pub fn averaged<'a>(
+        &'a self,
+        weights: &'a [impl Parameter],
+    ) -> impl Iterator<Item = (&'a Variable, &'a Variable)> {
+        let variables = weights.iter().map(Parameter::variable);
+        variables.filter_map(|weight| Some((weight, self.weights.get(&weight.id())?.average.as_ref()?)))
+    }
+}
