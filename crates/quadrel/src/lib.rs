@@ -135,6 +135,8 @@ mod manual {
     struct Layers;
     #[doc = include_str!("../../../docs/memory.md")]
     struct Memory;
+    #[doc = include_str!("../../../docs/sequences.md")]
+    struct Sequences;
     #[cfg(all(feature = "cpu", feature = "wgpu"))]
     #[doc = include_str!("../../../docs/gpu.md")]
     struct Gpu;

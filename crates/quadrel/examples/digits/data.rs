@@ -18,3 +18,15 @@ pub fn load() -> Fallible<[(Tensor, Tensor); 2]> {
         (images, part.slice((.., -1)).cast(DType::I32))
     }))
 }
+
+/// `[count, SIDE, SIDE]` images side by side, as lines of text.
+#[allow(dead_code, reason = "not every example that loads digits draws them")]
+pub fn picture(images: &Tensor) -> Fallible<String> {
+    const SHADES: [&str; 5] = ["  ", "░░", "▒▒", "▓▓", "██"];
+    let mut picture = String::new();
+    for line in (images * 4.0).round().cast(DType::I32).unstack(1) {
+        let shades = line.pad([(0, 0), (0, 1)], 0).to_vec::<i32>()?;
+        picture.extend(shades.iter().map(|&shade| SHADES[shade as usize]).chain(["\n"]));
+    }
+    Ok(picture)
+}

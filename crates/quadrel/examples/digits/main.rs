@@ -41,12 +41,7 @@ fn main() -> Fallible {
 
 /// Draws images side by side, each above what the model makes of it.
 fn show(images: &Tensor, model: &Model) -> Fallible {
-    const SHADES: [&str; 5] = ["  ", "░░", "▒▒", "▓▓", "██"];
-    println!();
-    for line in (images * 4.0).round().cast(DType::I32).unstack(1) {
-        let shades = line.pad([(0, 0), (0, 1)], 0).to_vec::<i32>()?;
-        println!("{}", shades.iter().map(|&shade| SHADES[shade as usize]).collect::<String>());
-    }
+    print!("\n{}", data::picture(images)?);
     let probabilities = model.predict(images)?;
     let guesses =
         probabilities.argmax(-1).to_vec::<i32>()?.into_iter().zip(probabilities.max(-1).to_vec::<f32>()?);

@@ -9,7 +9,7 @@ use quadrel::{Differentiable, Replayer, Shape};
 use self::Input::{Bools, Floats, Padded};
 use super::{Minimal, stack};
 use crate::harness::Masked;
-use crate::support::{assert_within, device, values};
+use crate::support::{assert_within, values};
 
 #[derive(Clone, Copy)]
 enum Input {
@@ -36,7 +36,8 @@ struct Keras {
 
 impl Keras {
     fn new() -> Self {
-        Self { device: device(), training: false }
+        // The shared check compares each backend with the oracle, and these cases would take a GPU a minute.
+        Self { device: Device::new(Cpu::default()), training: false }
     }
 
     fn wave(&self, shape: impl Into<Shape>, phase: f64) -> Tensor {

@@ -3,7 +3,7 @@ use quadrel::prelude::*;
 
 use super::{Minimal, check_that_shapes_foretell, on_zeros, stack};
 use crate::harness::{Masked, check};
-use crate::support::{assert_close, assert_mentions, bits, device, normal, on_gpu, seeded, values};
+use crate::support::{assert_close, assert_mentions, bits, device, normal, seeded, values};
 
 #[test]
 #[rustfmt::skip]
@@ -124,7 +124,7 @@ fn weights_start_as_in_keras() -> Result<()> {
 
 #[test]
 fn the_usual_cells_take_as_many_kernels_for_any_number_of_steps() -> Result<()> {
-    let device = device();
+    let device = Device::new(Cpu::default());
     let layers: [fn() -> Layer; 4] = [
         || LSTM::new(4).dropout(0.1).into(),
         || GRU::new(4).recurrent_activation(LegacyHardSigmoid).go_backwards(true).into(),
@@ -139,8 +139,7 @@ fn the_usual_cells_take_as_many_kernels_for_any_number_of_steps() -> Result<()> 
             (0..2).try_for_each(|_| model.train_on_batch(&x, &y).map(drop))?;
             Ok::<_, Error>(model.explain().lines().count())
         };
-        // A GPU runs each step as a program.
-        assert!(kernels(5)? == kernels(9)? || on_gpu());
+        assert_eq!(kernels(5)?, kernels(9)?);
     }
     Ok(())
 }
