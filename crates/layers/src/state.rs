@@ -47,6 +47,13 @@ impl State {
 }
 
 impl Layer {
+    /// Whether it holds a [`State`], at any depth.
+    pub fn is_stateful(&self) -> bool {
+        let mut found = false;
+        self.walk(&mut |_, _, part| found |= matches!(part, Part::State(_)));
+        found
+    }
+
     /// A share of the variable of each [`State`] inside that has been used.
     pub fn states(&self) -> Vec<Variable> {
         let mut states = Vec::new();

@@ -33,6 +33,10 @@ impl Model {
         {
             return known.rows;
         }
+        // Each row has states of its own, which smaller batches would pass on to other rows.
+        if self.is_stateful() {
+            return samples.rows;
+        }
 
         let inputs = |rows: usize| samples.specs(rows)[..samples.layout.inputs].to_vec();
         // A mistake is left for the real call to report.

@@ -110,7 +110,7 @@ impl<'a> Feed<'a> {
                 let rows = options.rows.clone().unwrap_or(0..all.rows);
                 let mut batch_size = options.batch_size.unwrap_or_else(|| model.inference_rows(&all));
                 let findings = check(&all, &[batch_size.min(rows.len()), rows.len() % batch_size])?;
-                if findings.depends_on_batches && options.batch_size.is_none() {
+                if findings.depends_on_batches && options.batch_size.is_none() && !model.is_stateful() {
                     batch_size = batch_size.min(DEFAULT_ROWS);
                 }
                 // `Samples::new` has checked that they fit.

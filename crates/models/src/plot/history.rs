@@ -27,7 +27,7 @@ impl History {
             figures.push(("no epochs", Default::default()));
         }
         let columns = if matches!(figures.len(), 1 | 2 | 4) { figures.len().min(2) } else { 3 };
-        let epochs = Scale::of_counts(1, self.epochs.len().max(1));
+        let epochs = Scale::of_counts(self.epoch_number(0), self.epoch_number(self.epochs.len().max(1) - 1));
         let mut svg = Svg::default();
         for (index, (name, curves)) in figures.iter().enumerate() {
             let corner = [(index % columns) as f64 * PANEL[0], (index / columns) as f64 * PANEL[1]];
@@ -37,17 +37,22 @@ impl History {
         svg.finish("Training history", [columns as f64 * PANEL[0], rows as f64 * PANEL[1]])
     }
 
+    /// As the progress lines count.
+    fn epoch_number(&self, index: usize) -> usize {
+        self.initial_epoch.saturating_add(index + 1)
+    }
+
     /// Each figure's name, and its curve for each of `SIDES`.
     fn figures(&self) -> Vec<(&str, [Curve; 2])> {
         let mut figures = Vec::<(&str, [Curve; 2])>::new();
-        for (logs, epoch) in self.epochs.iter().zip(1..) {
+        for (index, logs) in self.epochs.iter().enumerate() {
             for (name, value) in logs.iter() {
                 let (name, side) = name.strip_prefix("val_").map_or((name, 0), |name| (name, 1));
-                let index = figures.iter().position(|figure| figure.0 == name).unwrap_or_else(|| {
+                let figure = figures.iter().position(|figure| figure.0 == name).unwrap_or_else(|| {
                     figures.push((name, Default::default()));
                     figures.len() - 1
                 });
-                figures[index].1[side].push([f64::from(epoch), value.into()]);
+                figures[figure].1[side].push([self.epoch_number(index) as f64, value.into()]);
             }
         }
         figures

@@ -125,6 +125,13 @@ fn ticks_are_round_whatever_the_values() {
 }
 
 #[test]
+fn a_resumed_run_keeps_its_epoch_numbers() {
+    let mut history = losses([0.5, 0.4, 0.3]);
+    history.initial_epoch = 20;
+    assert!(Page::of(&history.plot()).texts().windows(3).any(|ticks| ticks == ["21", "22", "23"]));
+}
+
+#[test]
 fn a_long_history_stays_small_and_keeps_its_spike() {
     let loss = |epoch: i32| if epoch == 31_415 { 5.0 } else { 1.0 + (epoch as f32).sin() / 10.0 };
     let plot = losses((0..50_000).map(loss)).plot();

@@ -74,6 +74,22 @@ fn a_stateful_layer_continues_its_sequences_until_it_is_reset() -> Result<()> {
 }
 
 #[test]
+fn a_stateful_model_is_cut_into_batches_only_as_asked() -> Result<()> {
+    let device = device();
+    let model = || Sequential::on(&device).input([1, 1]).add(SimpleRNN::new(1).stateful(true));
+    let (wide, mut narrow, x) = (model(), model(), normal([2048, 1, 1], 0, &device));
+    wide.predict(&x)?;
+    assert_eq!(*wide.states()[0].shape(), [2048, 1]);
+
+    narrow.compile(SGD::default(), MeanSquaredError::new())?;
+    let x = x.slice(..16);
+    narrow.fit(&x, x.squeeze(1)).batch_size(4).shuffle(false).validation_split(0.5).verbose(false).run()?;
+    let last = narrow.predict_with(&x).batch_size(4).run()?.slice(-4..);
+    assert_eq!(bits(&narrow.states()[0].value()), bits(&last));
+    Ok(())
+}
+
+#[test]
 fn dropout_hides_the_same_features_at_every_step() -> Result<()> {
     let device = device();
     let passing = |kernel, recurrent_kernel| {
