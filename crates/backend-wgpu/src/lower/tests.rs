@@ -161,14 +161,17 @@ fn recurrences(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
 fn every_shader_is_valid() {
     let (graph, mut validated, mut kernels) = (every_op(), FxHashSet::default(), FxHashSet::default());
     let variants = [
-        (Backing::Texture, Packing::Lazy),
-        (Backing::Buffer, Packing::Lazy),
-        (Backing::Texture, Packing::Never),
+        (Backing::Texture, Packing::Lazy, true),
+        (Backing::Buffer, Packing::Lazy, false),
+        (Backing::Texture, Packing::Never, true),
     ];
-    for (backing, packing) in variants {
-        let target =
-            Target::new(Options { backing, packing, ..Options::default() }, &wgpu::Limits::default(), true)
-                .unwrap();
+    for (backing, packing, software) in variants {
+        let target = Target::new(
+            Options { backing, packing, ..Options::default() },
+            &wgpu::Limits::default(),
+            software,
+        )
+        .unwrap();
         let packed = Form::new(DType::F32, 36, 6, Layout::Packed);
         let conversions =
             [Program::conversion(packed, packed.unpacked()), Program::conversion(packed.unpacked(), packed)];

@@ -124,6 +124,9 @@ fn very_long_windows_and_sums_are_complete() -> Result<()> {
         assert_close(&x.average_pool([len], &Window::new()), &vec![1.0; channels]);
     }
 
+    let covering = Window::new().strides([1]).padding(Padding::Symmetric(len - 1));
+    assert_close(&grad(&ones([1, 1, 1]), |x| Ok(x.max_pool([len], &covering).sum(..)))?, &[len as f64]);
+
     // One channel's winner is in the first round, and the other's in the last.
     let rising = Tensor::arange(len, &gpu.device).cast(DType::F32).reshape([1, len, 1]);
     let x = Tensor::concat([&-&rising, &rising], -1)?;
