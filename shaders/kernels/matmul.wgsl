@@ -3,9 +3,10 @@
 // Generated: `lhs_matrix` and `rhs_matrix`, which broadcast the batch.
 
 fn place_of(matrices: vec2u, corner: vec2u, depth: u32) -> Place {
-    let lhs = select(vec2(matrices.x * params.m + corner.x, depth), vec2(matrices.x * params.k + depth, corner.x), LHS_TRANSPOSED);
-    let rhs = select(vec2(matrices.y * params.k + depth, corner.y), vec2(matrices.y * params.n + corner.y, depth), RHS_TRANSPOSED);
-    return Place(rows_from(lhs.x), lhs.y, rhs.x, rhs.y);
+    let first = matrices * select(vec2(params.m, params.k), vec2(params.k, params.n), vec2(LHS_TRANSPOSED, RHS_TRANSPOSED));
+    let lhs = select(vec2(corner.x, depth), vec2(depth, corner.x), LHS_TRANSPOSED);
+    let rhs = select(vec2(depth, corner.y), vec2(corner.y, depth), RHS_TRANSPOSED);
+    return Place(rows_from(first.x + lhs.x), lhs.y, first.y + rhs.x, rhs.y);
 }
 
 fn run(invocation: u32) {

@@ -1,4 +1,4 @@
-//! The WGSL of Quadrel's wgpu backend, which assembles a shader from one kernel, the libraries, and one accessor
+//! The WGSL of Quadrel's wgpu backend, which assembles a shader from one kernel, its libraries, and one accessor
 //! for each tensor. A kernel therefore knows neither the layout nor the backing of what it reads and writes.
 
 macro_rules! sources {
@@ -15,8 +15,9 @@ macro_rules! sources {
 
 sources! {
     /// Templates for one tensor, in which `$name` and the like stand for what the backend fills in.
-    access: BLOCK = block, PACKED = packed, UNPACKED = unpacked, READ_TEXTURE = read_texture, WRITE_TEXTURE = write_texture,
-    READ_BUFFER = read_buffer, WRITE_BUFFER = write_buffer, READ_UNIFORM = read_uniform
+    access: BLOCK = block, PACKED = packed, UNPACKED = unpacked, READ_TEXTURE = read_texture,
+    WRITE_TEXTURE = write_texture, READ_BUFFER = read_buffer, WRITE_BUFFER = write_buffer,
+    READ_UNIFORM = read_uniform
 }
 
 sources! {
@@ -27,9 +28,9 @@ sources! {
 
 sources! {
     /// Each defines `run`, which is called once for each invocation.
-    kernels: ATTENTION = attention, CHAIN = chain, CONCAT = concat, CONV = conv, CONV_KERNEL = conv_kernel,
+    kernels: ATTENTION = attention, CHAIN = chain, CONCAT = concat, CONV = conv, CONV_GRADIENT = conv_gradient,
     CUMSUM = cumsum, GATHER = gather, MATMUL = matmul, MAX_POOL = max_pool, PACK = pack, PASTE = paste,
-    RECURRENT = recurrent, RECURRENT_GRADIENT = recurrent_gradient,
-    REDUCE_COLUMNS = reduce_columns, REDUCE_ROWS = reduce_rows, SCATTER = scatter, SOFTMAX = softmax,
-    SORT = sort, SUM_SEGMENTS = sum_segments, UNPACK = unpack, UNPOOL = unpool
+    RECURRENT = recurrent, RECURRENT_GRADIENT = recurrent_gradient, REDUCE_COLUMNS = reduce_columns,
+    REDUCE_ROWS = reduce_rows, SCATTER = scatter, SOFTMAX = softmax, SORT = sort, SUM_SEGMENTS = sum_segments,
+    UNPACK = unpack, UNPOOL = unpool
 }

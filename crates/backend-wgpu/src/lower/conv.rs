@@ -1,6 +1,6 @@
 //! Convolutions in their three roles, as products that find their left factor in the images.
 
-use std::iter;
+use std::mem;
 
 use quadrel_graph::passes;
 use quadrel_graph::{Conv, NodeId, Role, Sweep};
@@ -43,7 +43,7 @@ impl Lowering<'_> {
 
         let of_kernel = conv.gives == Role::Kernel;
         let mut program =
-            self.product_of_inputs(if of_kernel { Kernel::ConvKernel } else { Kernel::Conv }, id, inputs);
+            self.product_of_inputs(if of_kernel { Kernel::ConvGradient } else { Kernel::Conv }, id, inputs);
         program.sliding(window).set([("k", k), ("n", n), ("bands", bands), ("band", groups.band)]).flag([
             ("LHS_TRANSPOSED", of_kernel),
             ("RHS_TRANSPOSED", window.backward),
@@ -51,18 +51,13 @@ impl Lowering<'_> {
             ("DEPTHWISE", depthwise),
             ("ONE_TO_ONE", !depthwise || [k, n] == [1, 1]),
         ]);
-        let lower = if of_kernel { Self::kernel_gradient } else { Self::slide };
-        lower(self, id, program, window, groups, kernel);
+        let role = if of_kernel { Self::kernel_gradient } else { Self::slide };
+        let depth = role(self, id, &mut program, window, groups);
+        self.sum(id, &program, rounds(depth, MAX_DEPTH), (&kernel.chain, &kernel.stored));
     }
 
-    fn slide(
-        &mut self,
-        id: NodeId,
-        mut program: Program,
-        window: Window<'_>,
-        groups: Groups,
-        kernel: &passes::Kernel,
-    ) {
+    /// Completes the program of an output or an input, and gives its depth.
+    fn slide(&mut self, id: NodeId, program: &mut Program, window: Window<'_>, groups: Groups) -> usize {
         let (Groups { k, n, depthwise, bands, band }, sweeps) = (groups, window.sweeps);
         let phases = |sweep: &Sweep| if window.backward { sweep.stride.min(sweep.input) } else { 1 };
         let images = self.graph[id].spec.shape[0];
@@ -77,18 +72,17 @@ impl Lowering<'_> {
         program.define(format_args!("fn steps_from(depth: u32) -> u32 {{ return {steps}; }}"));
         program.tiled(tile).along(sweeps, "phases", phases).set([("images", images), ("m", m)]);
         program.invocations = sweeps.lengths(phases).count() * bands * tile.count([m, band]);
-        let depth = window.taps() * if depthwise { k } else { k.div_ceil(4) };
-        self.sum(id, &program, rounds(depth, MAX_DEPTH), (&kernel.chain, &kernel.stored));
+        window.taps() * if depthwise { k } else { k.div_ceil(4) }
     }
 
+    /// Likewise for a kernel. If there are several segments, the program is run, and replaced by one that adds them up.
     fn kernel_gradient(
         &mut self,
         id: NodeId,
-        mut program: Program,
+        program: &mut Program,
         window: Window<'_>,
         groups: Groups,
-        kernel: &passes::Kernel,
-    ) {
+    ) -> usize {
         let (Groups { k, n, depthwise, bands, band }, gradient) = (groups, &self.input_spec(id, 1).shape);
         let pixels = gradient.count() / columns_of(gradient);
         let large = is_large(&[self.graph[id].spec.shape.count(), pixels]);
@@ -101,15 +95,15 @@ impl Lowering<'_> {
         program.tiled(tile).flag([("RAGGED_DEPTH", !large || !pixels.is_multiple_of(4))]);
         program.set([("pixels", pixels), ("segment", segment)]).invocations = segments * tiles;
 
-        let epilogue = (&kernel.chain[..], &kernel.stored[..]);
         if segments == 1 {
-            return self.sum(id, &program, iter::once(0..pixels), epilogue);
+            return pixels;
         }
-        let (mut total, form) =
-            (Program::new(Kernel::SumSegments, program.layout), program.form_of(&self.graph[id].spec));
+        let form = program.form_of(&self.graph[id].spec);
         let partials = Form { count: segments * form.count, ..form };
-        total.input("segments", self.bare_sum(program, partials), partials).invocations = form.texels();
-        self.sum(id, &total, rounds(segments, MAX_DEPTH), epilogue);
+        let value =
+            self.bare_sum(mem::replace(program, Program::new(Kernel::SumSegments, form.layout)), partials);
+        program.input("segments", value, partials).invocations = form.texels();
+        segments
     }
 
     /// Small convolutions all have one tile, so that they share shaders.
