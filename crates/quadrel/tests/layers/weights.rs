@@ -1,7 +1,7 @@
 //! Initializers, constraints, and the weights that are measured instead of learned.
 
 use quadrel::prelude::*;
-use quadrel::{Shape, Spec};
+use quadrel::{Replayer, Shape, Spec};
 
 use crate::harness::noise;
 use crate::support::oracle::Oracle;
@@ -83,6 +83,24 @@ fn a_constraint_stays_with_every_kind_of_copy() -> Result<()> {
         let lowered = |variable: &Variable| variable.constrained(variable.value() - 3.0);
         assert_close(&lowered(&variables[0]), &[0.0; 4]);
         assert_close(&lowered(&variables[1]), &[-3.0; 2]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_constraint_holds_in_a_traced_loop_of_ones_own() -> Result<()> {
+    let device = device();
+    let x = normal([8, 3, 2], 0, &device);
+    let layer =
+        built(Conv1D::new(2, 2).kernel_constraint(MaxNorm::new(0.5).axis([0, 1])), x.shape(), &device)?;
+    let (optimizer, step) = (Optimizer::from(SGD::new(0.1)), Replayer::default());
+    for _ in 0..4 {
+        step.call(&[&x], |x| {
+            let (tape, variables) = (Tape::start(), layer.trainable_variables());
+            let growth = -layer.apply(x)?.square().mean(..);
+            optimizer.apply(&variables, &tape.gradients(&growth, &variables)?).map(|()| growth.into())
+        })?;
+        assert_close(&layer.get_weights()?[0].square().sum([0, 1]).sqrt(), &[0.5; 2]);
     }
     Ok(())
 }
