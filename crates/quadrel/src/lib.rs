@@ -103,7 +103,11 @@ pub mod prelude {
     pub use crate::Cpu;
     pub use crate::callbacks::*;
     pub use crate::constraints::*;
+    #[cfg(feature = "csv")]
+    pub use crate::data::Csv;
     pub use crate::data::{Array, Dataset};
+    #[cfg(feature = "image")]
+    pub use crate::data::{ImageFolder, ImageFormat};
     #[cfg(feature = "wgpu")]
     pub use crate::gpu::Wgpu;
     pub use crate::layers::Activation::*;

@@ -5,11 +5,19 @@
 mod array;
 mod batching;
 mod columns;
+#[cfg(feature = "csv")]
+mod csv;
 mod dataset;
+#[cfg(feature = "image")]
+mod images;
 mod sources;
 mod threads;
 
 pub use self::array::Array;
 pub use self::batching::Sample;
 pub use self::columns::{Batch, Column, Columns, Parts};
+#[cfg(feature = "csv")]
+pub use self::csv::Csv;
 pub use self::dataset::{Cardinality, Dataset, Iter};
+#[cfg(feature = "image")]
+pub use self::images::{ColorMode, ImageFolder, ImageFormat};
