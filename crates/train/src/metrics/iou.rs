@@ -30,7 +30,7 @@ multiclass! {
 }
 
 impl Metric for IoU {
-    score!("iou");
+    score!("io_u");
 
     fn statistics(&self, y_true: &Tensor, y_pred: &Tensor, weighting: Weighting<'_>) -> Result<Tensor> {
         in_range("num_classes", self.num_classes, 1..=1 << 24)?;
@@ -87,7 +87,7 @@ impl MeanIoU {
 }
 
 impl Metric for MeanIoU {
-    score!("mean_iou");
+    score!("mean_io_u");
 
     fn statistics(&self, y_true: &Tensor, y_pred: &Tensor, weighting: Weighting<'_>) -> Result<Tensor> {
         self.general().statistics(y_true, y_pred, weighting)
@@ -109,7 +109,7 @@ options! {
 }
 
 impl Metric for BinaryIoU {
-    score!("binary_iou");
+    score!("binary_io_u");
 
     fn statistics(&self, y_true: &Tensor, y_pred: &Tensor, weighting: Weighting<'_>) -> Result<Tensor> {
         in_range("threshold", self.threshold, f32::MIN..=f32::MAX)?;
