@@ -1,16 +1,8 @@
 //! Figures that Keras 3.16 gives on its JAX backend.
 
-use quadrel::Shape;
 use quadrel::prelude::*;
 
-use crate::support::{assert_close, assert_within, device};
-
-/// `sin(1.7 i + phase)` for the `i`th element.
-fn wave(shape: impl Into<Shape>, phase: f64, device: &Device) -> Tensor {
-    let shape = shape.into();
-    let values: Vec<_> = (0..shape.count()).map(|index| (index as f64 * 1.7 + phase).sin() as f32).collect();
-    Tensor::from_slice(&values, shape, device).unwrap()
-}
+use crate::support::{assert_close, assert_within, device, wave};
 
 /// Checks the losses of three steps on one batch, and then that of `evaluate`.
 #[track_caller]

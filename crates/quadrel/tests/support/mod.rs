@@ -42,6 +42,13 @@ pub fn normal(shape: impl Into<Shape>, seed: u64, device: &Device) -> Tensor {
     Rng::new(seed, device).unwrap().normal(shape)
 }
 
+/// `sin(1.7 i + phase)` for the `i`th element.
+pub fn wave(shape: impl Into<Shape>, phase: f64, device: &Device) -> Tensor {
+    let shape = shape.into();
+    let values: Vec<_> = (0..shape.count()).map(|index| (index as f64 * 1.7 + phase).sin() as f32).collect();
+    Tensor::from_slice(&values, shape, device).unwrap()
+}
+
 /// The elements of a tensor of any type, exactly.
 #[track_caller]
 pub fn values(tensor: &Tensor) -> Vec<f64> {
