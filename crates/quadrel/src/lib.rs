@@ -137,6 +137,10 @@ mod manual {
     struct Models;
     #[doc = include_str!("../../../docs/layers.md")]
     struct Layers;
+    #[doc = include_str!("../../../docs/training.md")]
+    struct Training;
+    #[doc = include_str!("../../../docs/data.md")]
+    struct Data;
     #[doc = include_str!("../../../docs/memory.md")]
     struct Memory;
     #[doc = include_str!("../../../docs/sequences.md")]
