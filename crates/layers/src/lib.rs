@@ -9,6 +9,7 @@ mod arguments;
 pub mod builtin;
 mod call;
 mod cloner;
+pub mod config;
 pub mod constraints;
 mod expect;
 mod field;

@@ -88,6 +88,8 @@ pub mod gpu;
 #[cfg(feature = "cpu")]
 pub use quadrel_backend_cpu::{Cpu, SimdLevel};
 pub use quadrel_core_tensor::*;
+#[cfg(feature = "keras")]
+pub use quadrel_formats as formats;
 pub use quadrel_layers::{builtin as layers, *};
 pub use quadrel_models::*;
 pub use quadrel_train::{
