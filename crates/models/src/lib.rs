@@ -33,6 +33,6 @@ pub use crate::model::Model;
 pub use crate::plot::Plot;
 pub use crate::predict::Predict;
 pub use crate::sequential::Sequential;
-pub use crate::step::Step;
+pub use crate::step::BatchStep;
 pub use crate::summary::Summary;
 pub use crate::training::Training;

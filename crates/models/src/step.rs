@@ -15,7 +15,7 @@ use crate::training::Findings;
 use crate::{Model, Training};
 
 /// One batch, as a step of your own sees it. See [`Training::train_step`].
-pub struct Step<'a> {
+pub struct BatchStep<'a> {
     /// The model.
     pub model: &'a Model,
     /// The optimizer that it was compiled with.
@@ -42,7 +42,7 @@ struct Supervised<'a> {
 }
 
 /// Forward, backward and update.
-pub fn train(step: &mut Step<'_>) -> Result<Tensor> {
+pub fn train(step: &mut BatchStep<'_>) -> Result<Tensor> {
     let tape = Tape::start();
     let loss = step.measure(&step.model.pass(step.x, true)?, step.y)?;
     let weights = step.model.trainable_weights();
@@ -50,19 +50,19 @@ pub fn train(step: &mut Step<'_>) -> Result<Tensor> {
     Ok(loss)
 }
 
-pub fn test(step: &mut Step<'_>) -> Result<Tensor> {
+pub fn test(step: &mut BatchStep<'_>) -> Result<Tensor> {
     // It lets the loss find the logits, as it does in training.
     let _tape = Tape::start();
     step.measure(&step.model.pass(step.x, false)?, step.y)
 }
 
-impl<'a> Step<'a> {
+impl<'a> BatchStep<'a> {
     /// Runs `function` on a batch, and gives the loss and then the other measures.
     pub(crate) fn run(
         model: &'a Model,
         batch: &'a [&'a Tensor],
         layout: Layout,
-        function: &dyn Fn(&mut Step<'_>) -> Result<Tensor>,
+        function: &dyn Fn(&mut BatchStep<'_>) -> Result<Tensor>,
     ) -> Result<(Outputs, Findings)> {
         let (training, [x, y, sample_weight]) = (model.training("step")?, layout.split(batch));
         let (optimizer, findings, measures) = (&training.optimizer, Findings::default(), Outputs::new());

@@ -10,11 +10,11 @@ use quadrel_train::optimizers::Optimizer;
 use quadrel_train::{Objectives, Targets};
 
 use crate::batches::{Layout, Samples};
-use crate::step::{self, Step};
+use crate::step::{self, BatchStep};
 use crate::totals::{Figure, logs_of};
 use crate::{Logs, Model};
 
-type StepFunction = dyn Fn(&mut Step<'_>) -> Result<Tensor> + Send + Sync;
+type StepFunction = dyn Fn(&mut BatchStep<'_>) -> Result<Tensor> + Send + Sync;
 
 /// A model's optimizer, losses and metrics. [`compile`](crate::Model::compile) returns it, to add to.
 pub struct Training {
@@ -61,7 +61,7 @@ impl Training {
     /// is traced like any function. Clones of the model share whatever it captures.
     pub fn train_step(
         &mut self,
-        step: impl Fn(&mut Step<'_>) -> Result<Tensor> + Send + Sync + 'static,
+        step: impl Fn(&mut BatchStep<'_>) -> Result<Tensor> + Send + Sync + 'static,
     ) -> &mut Self {
         (self.trainer.function, self.trainer.is_usual) = (Arc::new(step), false);
         self.changed()
@@ -70,7 +70,7 @@ impl Training {
     /// Likewise for `evaluate`, `test_on_batch` and validation.
     pub fn test_step(
         &mut self,
-        step: impl Fn(&mut Step<'_>) -> Result<Tensor> + Send + Sync + 'static,
+        step: impl Fn(&mut BatchStep<'_>) -> Result<Tensor> + Send + Sync + 'static,
     ) -> &mut Self {
         (self.tester.function, self.tester.is_usual) = (Arc::new(step), false);
         self.changed()
@@ -113,7 +113,7 @@ impl Runner {
             self.replayer.clear();
         }
         self.replayer.call(&samples.tensors, |batch| {
-            let (measures, findings) = Step::run(model, batch, samples.layout, &*self.function)?;
+            let (measures, findings) = BatchStep::run(model, batch, samples.layout, &*self.function)?;
             self.check_targets(samples, findings.targets.iter().copied())?;
             *self.known.lock() = (samples.layout, Arc::new(findings));
             Ok(measures)
@@ -138,7 +138,7 @@ impl Runner {
         }
         let mut trace = |rows: usize| {
             infer_specs(&samples.specs(rows), model.device(), |batch| {
-                Step::run(model, batch, samples.layout, &step::test).map(|(measures, found)| {
+                BatchStep::run(model, batch, samples.layout, &step::test).map(|(measures, found)| {
                     findings = found;
                     measures
                 })

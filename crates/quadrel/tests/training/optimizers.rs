@@ -180,14 +180,19 @@ fn a_clone_goes_on_exactly_as_its_source_and_dispose_frees_all_state() -> Result
 }
 
 #[test]
-fn slots_have_keras_s_shapes() -> Result<()> {
+fn slots_have_keras_s_shapes_and_order() -> Result<()> {
     let device = device();
     let weights =
         [Variable::new(&Tensor::ones([2, 3, 4], &device))?, Variable::new(&Tensor::ones([4], &device))?];
-    let optimizer = Optimizer::new(Adafactor::default());
-    optimizer.build(&weights)?;
-    let specs: Vec<_> = optimizer.variables().iter().map(Variable::spec).map(Spec::to_string).collect();
-    assert_eq!(specs.join(" "), "i32[] f32[] f32[2, 3] f32[2, 4] f32[2, 3, 4] f32[] f32[] f32[4]");
+    for (optimizer, want) in [
+        (Adafactor::default().into(), "f32[2, 3] f32[2, 4] f32[2, 3, 4] f32[] f32[] f32[4]"),
+        (RMSprop::default().centered(true).into(), "f32[2, 3, 4] f32[4] f32[2, 3, 4] f32[4]"),
+        (Nadam::default().use_ema(true), "f32[2, 3, 4] f32[4] f32[2, 3, 4] f32[2, 3, 4] f32[4] f32[4] f32[]"),
+    ] {
+        optimizer.build(&weights)?;
+        let specs: Vec<_> = optimizer.variables().iter().map(Variable::spec).map(Spec::to_string).collect();
+        assert_eq!(specs.join(" "), format!("i32[] f32[] {want}"));
+    }
     Ok(())
 }
 

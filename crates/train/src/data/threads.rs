@@ -24,15 +24,22 @@ impl<T: Send + 'static> Dataset<T> {
         if buffer_size == 0 {
             return self.clone();
         }
-        let inner = self.clone();
+        let (inner, half) = (self.clone(), buffer_size.min(MAX_PREFETCHED).div_ceil(2));
         Self::new(self.cardinality(), move |pass| {
-            let (sender, items) = mpsc::sync_channel(buffer_size.min(MAX_PREFETCHED));
+            let (sender, items) = mpsc::sync_channel(half);
             let (inner, mut pass, mut threads) = (inner.clone(), pass.clone(), Threads::default());
             pass.abandoned.push(Arc::clone(&threads.abandoned));
             let started =
                 threads.spawn(move || _ = inner.guarded(pass).try_for_each(|item| sender.send(item)));
-            let prefetched = Served { channels: items, _threads: threads };
-            started.err().map(Err).into_iter().chain(iter::from_fn(move || prefetched.channels().recv().ok()))
+            let (prefetched, mut taken) = (Served { channels: items, _threads: threads }, VecDeque::new());
+            started.err().map(Err).into_iter().chain(iter::from_fn(move || {
+                // Taking all that is ready wakes the thread once for many items.
+                if taken.is_empty() {
+                    taken.push_back(prefetched.channels().recv().ok()?);
+                    taken.extend(prefetched.channels().try_iter().take(half - 1));
+                }
+                taken.pop_front()
+            }))
         })
     }
 

@@ -135,10 +135,10 @@ impl Optimizer {
         self.state.lock().averaged(weights).try_for_each(|(weight, average)| weight.assign(&average.value()))
     }
 
-    /// A share of each variable that it holds: the step count, a constant learning rate, the moving averages, the
-    /// accumulated gradients, each weight's slots, and the rule's shared scalars.
+    /// A share of each variable that it holds, in Keras's order: the step count, a constant learning rate, the moving averages, the
+    /// accumulated gradients, the slots, and the rule's shared scalars.
     pub fn variables(&self) -> Vec<Variable> {
-        self.state.lock().variables()
+        self.state.lock().variables(self.rule.lists_slots_by_kind())
     }
 
     /// Frees the state of every weight but these.

@@ -44,6 +44,10 @@ impl UpdateRule for RMSprop {
         weight - &*velocity
     }
 
+    fn lists_slots_by_kind(&self) -> bool {
+        true
+    }
+
     fn validate(&self) -> Result<()> {
         in_range("rho", self.rho, 0.0..=1.0)?;
         in_range("momentum", self.momentum, 0.0..=1.0)?;

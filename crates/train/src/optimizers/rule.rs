@@ -27,6 +27,11 @@ pub trait UpdateRule: Send + Sync + 'static {
         asked
     }
 
+    /// Whether Keras lists every weight's first slot before any weight's second.
+    fn lists_slots_by_kind(&self) -> bool {
+        false
+    }
+
     /// The first values of the scalars that it keeps for all weights together.
     fn shared(&self) -> Vec<f32> {
         Vec::new()

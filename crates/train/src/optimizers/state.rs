@@ -80,18 +80,18 @@ impl State {
         Ok(())
     }
 
-    pub fn variables(&self) -> Vec<Variable> {
+    pub fn variables(&self, by_kind: bool) -> Vec<Variable> {
         let Some(Scalars { steps, learning_rate, shared }) = &self.scalars else { return Vec::new() };
         let mut weights: Vec<_> = self.weights.values().collect();
         weights.sort_by_key(|kept| kept.position);
         let variables = [steps].into_iter().chain(learning_rate);
         let variables = variables.chain(weights.iter().flat_map(|kept| &kept.average));
         let variables = variables.chain(weights.iter().flat_map(|kept| &kept.accumulator));
-        variables
-            .chain(weights.iter().flat_map(|kept| &kept.slots))
-            .chain(shared)
-            .map(Variable::share)
-            .collect()
+        let mut slots: Vec<_> = weights.iter().flat_map(|kept| kept.slots.iter().enumerate()).collect();
+        if by_kind {
+            slots.sort_by_key(|&(kind, _)| kind);
+        }
+        variables.chain(slots.into_iter().map(|(_, slot)| slot)).chain(shared).map(Variable::share).collect()
     }
 
     pub fn fork(

@@ -61,6 +61,9 @@ impl Field {
 }
 
 pub fn number(cell: &str, decimal_comma: bool) -> Option<f32> {
+    if let Some(magnitude) = cell.strip_prefix('\u{2212}') {
+        return number(&format!("-{magnitude}"), decimal_comma);
+    }
     let parsed = match decimal_comma {
         true if cell.contains('.') => None,
         true => cell.replace(',', ".").parse().ok(),

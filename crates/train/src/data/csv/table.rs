@@ -37,7 +37,15 @@ struct Start {
 impl Table {
     pub fn open(csv: &Csv) -> Result<Self> {
         let Start { delimiter, skipped, cells } = Start::find(csv)?;
-        let names = if csv.column_names.is_empty() { cells } else { csv.column_names.clone() };
+        let mut names = if csv.column_names.is_empty() { cells } else { csv.column_names.clone() };
+        for wanted in csv.named_columns() {
+            if !names.contains(wanted) {
+                names
+                    .iter_mut()
+                    .filter(|name| name.eq_ignore_ascii_case(wanted))
+                    .for_each(|name| name.clone_from(wanted));
+            }
+        }
         let position = |name: &String| match names.iter().filter(|&it| it == name).count() {
             0 => Err(Error::file(&csv.path, format_args!("there is no column {name:?} among {names:?}"))),
             1 => Ok(names.iter().take_while(|&it| it != name).count()),
@@ -138,10 +146,8 @@ impl Start {
             }
         }
         let merit = |start: &Self| {
-            let named = csv
-                .named_columns()
-                .filter(|name| csv.column_names.is_empty() && start.cells.contains(name))
-                .count();
+            let named =
+                csv.named_columns().filter(|name| csv.column_names.is_empty() && start.has(name)).count();
             (named, start.width() > 1, Reverse(start.skipped), start.width())
         };
         // Without a header, no row may be passed over.
@@ -150,6 +156,10 @@ impl Start {
             start.width() > 0 && (csv.column_names.is_empty() || Some(start.skipped) == first)
         });
         starts.into_iter().rev().max_by_key(merit).ok_or_else(|| Error::file(&csv.path, "it is empty"))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.cells.iter().any(|cell| cell.eq_ignore_ascii_case(name))
     }
 
     fn width(&self) -> usize {
