@@ -115,3 +115,16 @@ impl Weight {
 /// A clone makes the same draws as its source, independently.
 #[derive(Debug, Default)]
 pub struct Randomness(pub(crate) OnceLock<Rng>);
+
+impl Randomness {
+    /// Its generator, once it has been seeded.
+    pub fn rng(&self) -> Option<&Rng> {
+        self.0.get()
+    }
+
+    /// Makes it go on from the value that some generator's [`state`](Rng::state) had.
+    pub fn restore(&self, state: &Tensor) -> Result<()> {
+        let first = Rng::new(0, state.device())?;
+        self.0.get_or_init(|| first).state().assign(state)
+    }
+}

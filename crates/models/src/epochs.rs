@@ -1,8 +1,7 @@
 //! The loop of `fit`.
 
-use quadrel_core_tensor::Result;
+use quadrel_core_tensor::{Error, Result};
 
-use crate::History;
 use crate::callbacks::{Callback, Run};
 use crate::class_weights::ClassWeights;
 use crate::evaluate::evaluate;
@@ -10,6 +9,7 @@ use crate::feed::Feed;
 use crate::fit::in_validation;
 use crate::progress::Progress;
 use crate::totals::Totals;
+use crate::{History, Snapshot};
 
 pub struct Epochs<'a, 'c> {
     pub run: Run<'a>,
@@ -18,51 +18,79 @@ pub struct Epochs<'a, 'c> {
     pub class_weights: Option<ClassWeights>,
     pub callbacks: Vec<Box<dyn Callback + 'c>>,
     pub verbose: bool,
+    pub history: History,
 }
 
 impl<'c> Epochs<'_, 'c> {
     pub fn run(mut self) -> Result<History> {
-        let history = self.all_epochs();
+        let ended = self.all_epochs();
         // However it ends, the averages are not left in the weights' place.
         let restored = self.run.swap_in_averages(false);
-        history.and_then(|history| restored.map(|()| history))
+        ended.and(restored).map(|()| self.history)
     }
 
-    fn all_epochs(&mut self) -> Result<History> {
+    fn all_epochs(&mut self) -> Result<()> {
         let (model, optimizer) = (self.run.model(), self.run.optimizer());
-        let mut history = History { initial_epoch: self.run.epochs.start, ..History::default() };
         if !self.callbacks.is_empty() {
             optimizer.build_on(model.device())?;
         }
         self.notify(Callback::on_train_begin)?;
-        for epoch in self.run.epochs.clone() {
+        let (first, mut step) = self.resume()?;
+        for epoch in first..self.run.epochs.end {
             if self.run.stopping {
                 break;
             }
-            self.epoch(epoch)?;
-            history.epochs.extend(self.run.finished.clone());
+            self.epoch(epoch, std::mem::take(&mut step))?;
+            self.history.epochs.extend(self.run.finished.clone());
+            let snapshot = self.wanted_snapshot((epoch + 1, 0))?;
+            self.run.deliver(snapshot)?;
         }
-        if optimizer.uses_ema() && !history.epochs.is_empty() {
+        if optimizer.uses_ema() && !self.history.epochs.is_empty() {
             optimizer.finalize_variable_values(&model.trainable_variables())?;
         }
-        self.notify(Callback::on_train_end).map(|()| history)
+        self.notify(Callback::on_train_end)
     }
 
-    fn epoch(&mut self, epoch: usize) -> Result<()> {
+    /// The epoch and the step to begin with.
+    fn resume(&mut self) -> Result<(usize, usize)> {
+        let mut place = (self.run.epochs.start, 0);
+        if let Some((path, mut snapshot)) = self.run.resumed.take() {
+            let refused = |error| {
+                Error::file(&path, format_args!("cannot resume, so delete it to start afresh: {error}"))
+            };
+            self.remember(&mut snapshot, &mut place).map_err(refused)?;
+        }
+        Ok(place)
+    }
+
+    #[inline]
+    fn wanted_snapshot(&mut self, mut place: (usize, usize)) -> Result<Option<Snapshot>> {
+        if self.run.receivers.is_empty() {
+            return Ok(None);
+        }
+        let mut snapshot = Snapshot::new(self.run.model().device());
+        self.remember(&mut snapshot, &mut place).map(|()| Some(snapshot))
+    }
+
+    fn epoch(&mut self, epoch: usize, first_step: usize) -> Result<()> {
         let (model, training) = (self.run.model(), self.run.training);
-        (self.run.epoch, self.run.step) = (epoch, 0);
-        self.notify(Callback::on_epoch_begin)?;
+        (self.run.epoch, self.run.step) = (epoch, first_step);
+        if first_step == 0 {
+            self.notify(Callback::on_epoch_begin)?;
+            (self.run.totals, self.run.finished) = (Totals::default(), None);
+        }
         if self.run.stopping {
-            self.run.finished = None;
             return Ok(());
         }
-        (self.run.totals, self.run.finished) = (Totals::default(), None);
         let mut progress =
             self.verbose.then(|| Progress::start(epoch, self.run.epochs.end, self.feed.steps()));
 
-        while !self.run.stopping
-            && let Some(mut batch) = self.feed.next_of_epoch(self.run.step)?
-        {
+        while !self.run.stopping {
+            // One that is asked for after an epoch's last step, or before its first, waits for its end.
+            let snapshot =
+                if self.run.step > 0 { self.wanted_snapshot((epoch, self.run.step))? } else { None };
+            let Some(mut batch) = self.feed.next_of_epoch(self.run.step)? else { break };
+            self.run.deliver(snapshot)?;
             self.class_weights.iter().try_for_each(|weights| weights.add_to(&mut batch))?;
             self.notify(Callback::on_train_batch_begin)?;
             self.run.totals.add(training.trainer.run(model, &batch.borrowed())?, batch.rows)?;

@@ -1,20 +1,23 @@
 //! Draws batches from tensors or from a dataset.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use quadrel_core_tensor::{Error, Result, Tensor};
 use quadrel_layers::Tensors;
-use quadrel_train::Targets;
 use quadrel_train::data::{Batch, Cardinality, Column, Dataset, Parts};
+use quadrel_train::{Targets, in_range};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 use smallvec::SmallVec;
 
-use crate::Model;
 use crate::batch_size::DEFAULT_ROWS;
 use crate::batches::Samples;
 use crate::training::{Findings, Runner};
+use crate::{Model, Snapshot};
 
 type Pass = Box<dyn Iterator<Item = Result<Parts>> + Send>;
 
@@ -22,7 +25,14 @@ type Pass = Box<dyn Iterator<Item = Result<Parts>> + Send>;
 pub enum Source {
     /// Inputs and targets.
     Tensors([Vec<Tensor>; 2]),
-    Dataset(Box<dyn Fn() -> Pass + Send>, Cardinality),
+    Dataset(Passes),
+}
+
+/// A dataset, whatever its type of batch.
+pub struct Passes {
+    open: Box<dyn Fn() -> Pass + Send>,
+    next: Arc<AtomicU64>,
+    cardinality: Cardinality,
 }
 
 impl Source {
@@ -31,11 +41,10 @@ impl Source {
     }
 
     pub fn dataset<B: Batch>(dataset: &Dataset<B>) -> Self {
-        let (dataset, cardinality) = (dataset.clone(), dataset.cardinality());
-        Self::Dataset(
-            Box::new(move || Box::new(dataset.iter().map(|batch| batch.map(B::into_parts)))),
-            cardinality,
-        )
+        let (dataset, next, cardinality) =
+            (dataset.clone(), Arc::clone(dataset.next_pass()), dataset.cardinality());
+        let open = move || Box::new(dataset.iter().map(|batch| batch.map(B::into_parts))) as Pass;
+        Self::Dataset(Passes { open: Box::new(open), next, cardinality })
     }
 }
 
@@ -71,16 +80,18 @@ enum Kind<'a> {
 
 struct Rows {
     all: Samples<Tensor>,
+    rows: Range<usize>,
     order: Vec<i32>,
     drawn: usize,
     batch_size: usize,
-    shuffle: bool,
+    /// With shuffling, a seed and the number of this pass, on which alone its order depends.
+    shuffle: Option<(u64, u64)>,
 }
 
 struct Stream<'a> {
-    open: &'a dyn Fn() -> Pass,
-    cardinality: Cardinality,
-    pass: Option<Pass>,
+    passes: &'a Passes,
+    /// With its number.
+    pass: Option<(u64, Pass)>,
     drawn: usize,
     /// The batch that was drawn to be checked.
     first: Option<Samples<Tensor>>,
@@ -114,14 +125,13 @@ impl<'a> Feed<'a> {
                     batch_size = batch_size.min(DEFAULT_ROWS);
                 }
                 // `Samples::new` has checked that they fit.
-                let order = rows.map(|row| row as i32).collect();
-                let shuffle = options.shuffle.unwrap_or(false);
-                (Kind::Rows(Rows { all: all.owned(), order, drawn: 0, batch_size, shuffle }), findings)
+                let order = rows.clone().map(|row| row as i32).collect();
+                let shuffle = (options.shuffle == Some(true)).then(|| (model.draw_seed(), 0));
+                (Kind::Rows(Rows { all: all.owned(), rows, order, drawn: 0, batch_size, shuffle }), findings)
             }
-            Source::Dataset(open, cardinality) => {
-                options.suit_a_dataset(*cardinality, steps)?;
-                let mut stream =
-                    Stream { open, cardinality: *cardinality, pass: None, drawn: 0, first: None };
+            Source::Dataset(passes) => {
+                options.suit_a_dataset(passes.cardinality, steps)?;
+                let mut stream = Stream { passes, pass: None, drawn: 0, first: None };
                 let first = stream.next(model, &[])?.expect("an empty pass is an error");
                 let findings = check(&first.borrowed(), &[first.rows])?;
                 (Kind::Stream(Stream { first: Some(first), ..stream }), findings)
@@ -134,7 +144,9 @@ impl<'a> Feed<'a> {
     pub fn steps(&self) -> Option<usize> {
         self.limit.or(match &self.kind {
             Kind::Rows(rows) => Some(rows.order.len().div_ceil(rows.batch_size)),
-            Kind::Stream(Stream { cardinality: Cardinality::Known(len), .. }) => Some(*len),
+            Kind::Stream(Stream { passes: Passes { cardinality: Cardinality::Known(len), .. }, .. }) => {
+                Some(*len)
+            }
             Kind::Stream(_) => None,
         })
     }
@@ -163,11 +175,19 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
+    /// How far it has come.
+    pub fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        match &mut self.kind {
+            Kind::Rows(rows) => rows.remember(snapshot),
+            Kind::Stream(stream) => stream.remember(snapshot),
+        }
+    }
+
     /// `None` ends a pass, and the next call starts another.
     #[inline]
     fn next(&mut self) -> Result<Option<Samples<Tensor>>> {
         match &mut self.kind {
-            Kind::Rows(rows) => rows.next(self.model),
+            Kind::Rows(rows) => rows.next(),
             Kind::Stream(stream) => stream.next(self.model, &self.findings.targets),
         }
     }
@@ -192,18 +212,37 @@ impl Options {
 
 impl Rows {
     #[inline]
-    fn next(&mut self, model: &Model) -> Result<Option<Samples<Tensor>>> {
+    fn next(&mut self) -> Result<Option<Samples<Tensor>>> {
         if self.drawn == self.order.len() {
             self.drawn = 0;
             return Ok(None);
         }
-        if self.drawn == 0 && self.shuffle {
-            self.order.shuffle(&mut ChaCha8Rng::seed_from_u64(model.draw_seed()));
+        if self.drawn == 0 {
+            self.shuffle.iter_mut().for_each(|(_, pass)| *pass += 1);
+            self.arrange();
         }
         let rows = &self.order[self.drawn..][..self.batch_size.min(self.order.len() - self.drawn)];
         self.drawn += rows.len();
-        let is_all = rows.len() == self.all.rows && !self.shuffle;
+        let is_all = rows.len() == self.all.rows && self.shuffle.is_none();
         Ok(Some(if is_all { self.all.clone() } else { self.all.pick(rows)? }))
+    }
+
+    fn arrange(&mut self) {
+        let Some((seed, pass)) = self.shuffle else { return };
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        rng.set_stream(pass);
+        self.order.iter_mut().zip(self.rows.clone()).for_each(|(to, row)| *to = row as i32);
+        self.order.shuffle(&mut rng);
+    }
+
+    fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        snapshot.expect("rows", self.order.len())?;
+        snapshot.keep("rows drawn", &mut self.drawn)?;
+        snapshot.keep("shuffle", &mut self.shuffle)?;
+        if snapshot.is_restoring() {
+            self.arrange();
+        }
+        in_range("rows drawn", self.drawn, ..=self.order.len())
     }
 }
 
@@ -212,7 +251,9 @@ impl Stream<'_> {
         if let Some(first) = self.first.take() {
             return Ok(Some(first));
         }
-        let Some(parts) = self.pass.get_or_insert_with(self.open).next().transpose()? else {
+        let (_, pass) =
+            self.pass.get_or_insert_with(|| (self.passes.next.load(Relaxed), (self.passes.open)()));
+        let Some(parts) = pass.next().transpose()? else {
             self.pass = None;
             let was_empty = std::mem::take(&mut self.drawn) == 0;
             return if was_empty {
@@ -224,6 +265,26 @@ impl Stream<'_> {
         let batch = upload(parts, model, targets).map_err(|error| in_batch(error, self.drawn))?;
         self.drawn += 1;
         Ok(Some(batch))
+    }
+
+    /// A pass is resumed by drawing its earlier batches again.
+    fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let used = self.drawn - usize::from(self.first.is_some());
+        let mut place =
+            (self.pass.as_ref().map(|&(number, _)| (number, used)), self.passes.next.load(Relaxed));
+        snapshot.keep("place in the dataset", &mut place)?;
+        if snapshot.is_restoring() {
+            let (current, next) = place;
+            (self.pass, self.drawn, self.first) = (None, 0, None);
+            if let Some((number, used)) = current {
+                self.passes.next.store(number, Relaxed);
+                let mut pass = (self.passes.open)();
+                pass.by_ref().take(used).try_for_each(|batch| batch.map(drop))?;
+                (self.pass, self.drawn) = (Some((number, pass)), used);
+            }
+            self.passes.next.store(next, Relaxed);
+        }
+        Ok(())
     }
 }
 

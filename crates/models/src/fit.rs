@@ -130,8 +130,9 @@ impl<'a> Fit<'a> {
 
         let validation_freq = validates.then_some(self.validation_freq.unwrap_or(1));
         let run = Run::new(model, training, self.initial_epoch..self.epochs, validation_freq);
-        Epochs { run, feed, validation, class_weights, callbacks: self.callbacks, verbose: self.verbose }
-            .run()
+        let history = History { initial_epoch: self.initial_epoch, ..History::default() };
+        let Self { callbacks, verbose, .. } = self;
+        Epochs { run, feed, validation, class_weights, callbacks, verbose, history }.run()
     }
 
     /// Completes the options of both feeds, and says whether there is a second.

@@ -66,6 +66,11 @@ impl Model {
         Ok(self.set_training(Training::new(optimizer, objectives)))
     }
 
+    /// What it was compiled with.
+    pub fn compiled(&self) -> Option<&Training> {
+        self.training.as_ref()
+    }
+
     /// The optimizer, once compiled.
     pub fn optimizer(&self) -> Option<&Optimizer> {
         self.training.as_ref().map(|training| &training.optimizer)

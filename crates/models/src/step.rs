@@ -176,8 +176,9 @@ impl<'a> BatchStep<'a> {
 }
 
 impl Model {
-    /// The names of the layers that give its outputs, or `output_0` and so on where those do not tell them apart.
-    fn output_names(&self, count: usize) -> Vec<String> {
+    /// The names of the layers that give its `count` outputs, or `output_0` and so on where those do not tell
+    /// them apart.
+    pub fn output_names(&self, count: usize) -> Vec<String> {
         let mut names = Vec::new();
         if let Some(topology) = self.container().map(|container| container.topology()) {
             for node in topology.outputs.iter().filter_map(|port| port.node) {

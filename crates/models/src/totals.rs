@@ -5,7 +5,7 @@ use std::sync::Arc;
 use quadrel_core_tensor::{Error, Outputs, Result, Tensor};
 use quadrel_train::metrics::{Metric, Mode};
 
-use crate::Logs;
+use crate::{Logs, Snapshot};
 
 /// What one of a step's measures after the loss stands for.
 #[derive(Clone)]
@@ -84,6 +84,16 @@ impl Totals {
             return Err(Error::op("logs", "no step has been taken yet"));
         };
         Ok(named((loss[0] / totals.rows as f64) as f32, others, totals.rows, figures))
+    }
+
+    pub fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let mut pending = self.pending.to_vec();
+        snapshot.keep("pending totals", &mut pending)?;
+        self.pending = pending.into();
+        snapshot.keep("settled totals", &mut self.settled)?;
+        [&mut self.steps, &mut self.rows_each, &mut self.rows]
+            .into_iter()
+            .try_for_each(|it| snapshot.keep("totalled", it))
     }
 
     fn settle(&mut self) -> Result<()> {

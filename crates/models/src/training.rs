@@ -76,6 +76,16 @@ impl Training {
         self.changed()
     }
 
+    /// The losses and metrics.
+    pub fn objectives(&self) -> &Objectives {
+        &self.objectives
+    }
+
+    /// Whether [`train_step`](Self::train_step) or [`test_step`](Self::test_step) has replaced a step.
+    pub fn has_own_steps(&self) -> bool {
+        !(self.trainer.is_usual && self.tester.is_usual)
+    }
+
     pub(crate) fn new(optimizer: Optimizer, objectives: Objectives) -> Self {
         let (trainer, tester) =
             (Runner::new(Arc::new(step::train), true), Runner::new(Arc::new(step::test), true));

@@ -7,6 +7,7 @@ pub mod metrics;
 mod objective;
 pub mod optimizers;
 mod options;
+pub mod saving;
 pub mod schedules;
 mod targets;
 mod weighting;

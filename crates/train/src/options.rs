@@ -9,6 +9,7 @@ pub const NOT_NEGATIVE: Range<f32> = 0.0..f32::INFINITY;
 pub const POSITIVE: (Bound<f32>, Bound<f32>) = (Bound::Excluded(0.0), Bound::Excluded(f32::INFINITY));
 
 /// Declares a struct, a `new` that takes the fields in parentheses, and a builder method for each field in braces.
+/// Files read and write the same fields.
 ///
 /// `field: Stored as Given` takes a `Given` and converts it. `keeps State` adds a field `state` that is no option.
 #[doc(hidden)]
@@ -56,6 +57,29 @@ macro_rules! options {
         }
 
         $crate::options!(@default $name $($required)*);
+
+        #[allow(unused_variables, reason = "some have no options")]
+        impl<S> $crate::saving::Stored<S> for $name
+        where
+            $(S: $crate::saving::Store<$required_type>,)*
+            $(S: $crate::saving::Store<$type>,)*
+        {
+            const CLASS: &str = stringify!($name);
+
+            fn read(store: &mut S) -> ::quadrel_core_tensor::Result<Self> {
+                Ok(Self {
+                    $($required: store.get(stringify!($required), None)?,)*
+                    $($option: store.get(stringify!($option), Some($default))?,)*
+                    $(state: <$state>::default(),)?
+                })
+            }
+
+            fn write(&self, store: &mut S) -> ::quadrel_core_tensor::Result<()> {
+                $(store.put(stringify!($required), &self.$required)?;)*
+                $(store.put(stringify!($option), &self.$option)?;)*
+                Ok(())
+            }
+        }
     };
 }
 

@@ -1,5 +1,6 @@
 //! Learning rates that follow the step count. They are tensor code, so they run inside the compiled step.
 
+use std::any::Any;
 use std::f32::consts::PI;
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use crate::options;
 use crate::options::{NOT_NEGATIVE, POSITIVE, in_range};
 
 /// A learning rate for each step. A closure `|step: &Tensor| -> Tensor` is one too.
-pub trait LearningRateSchedule: Send + Sync + 'static {
+pub trait LearningRateSchedule: Any + Send + Sync {
     /// The rates at these steps, which are floats that count from 0.
     fn at(&self, step: &Tensor) -> Tensor;
 

@@ -6,6 +6,7 @@ use quadrel_core_tensor::{Error, Result};
 use quadrel_train::options;
 
 use super::{Callback, Run};
+use crate::Snapshot;
 
 options! {
     /// Writes a row for each epoch: its number, counting from 0, and its figures in the order of their names. One
@@ -86,5 +87,16 @@ impl Callback for CSVLogger {
         let figures =
             self.state.iter().map(|name| logs.get(name).map_or("NA".into(), |value| value.to_string()));
         self.write(&self.row([run.epoch().to_string()].into_iter().chain(figures)))
+    }
+
+    fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        // The killed run may have written further rows, and this one may have emptied the file.
+        let failed = |error| Error::file(&self.filename, error);
+        let mut text = fs::read_to_string(&self.filename).map_err(failed)?;
+        snapshot.keep("CSVLogger text", &mut text)?;
+        if snapshot.is_restoring() {
+            fs::write(&self.filename, text).map_err(failed)?;
+        }
+        snapshot.keep("CSVLogger columns", &mut self.state)
     }
 }

@@ -4,6 +4,7 @@ use quadrel_train::options;
 
 use super::monitor::{self, Reading};
 use super::{Callback, Run};
+use crate::Snapshot;
 
 options! {
     /// Ends training when a figure has stopped improving.
@@ -78,5 +79,13 @@ impl Callback for EarlyStopping {
 
     fn on_train_end(&mut self, run: &mut Run<'_>) -> Result<()> {
         self.state.best_weights.take().map_or(Ok(()), |weights| run.model().set_weights(&weights))
+    }
+
+    fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let Watch { best, best_weights, waited, stopped_epoch } = &mut self.state;
+        snapshot.keep("EarlyStopping best", best)?;
+        snapshot.keep("EarlyStopping best weights", best_weights)?;
+        snapshot.keep("EarlyStopping waited", waited)?;
+        snapshot.keep("EarlyStopping stopped epoch", stopped_epoch)
     }
 }

@@ -6,6 +6,7 @@ use quadrel_train::{in_range, options};
 
 use super::monitor::{self, Reading};
 use super::{Callback, Run};
+use crate::Snapshot;
 
 /// Sets the learning rate before each epoch.
 pub struct LearningRateScheduler<F>(F);
@@ -90,5 +91,12 @@ impl Callback for ReduceLROnPlateau {
             }
         }
         Ok(())
+    }
+
+    fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let Plateau { best, waited, cooling } = &mut self.state;
+        snapshot.keep("ReduceLROnPlateau best", best)?;
+        snapshot.keep("ReduceLROnPlateau waited", waited)?;
+        snapshot.keep("ReduceLROnPlateau cooling", cooling)
     }
 }

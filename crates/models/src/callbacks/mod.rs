@@ -19,6 +19,7 @@ pub use self::run::Run;
 pub use self::swap_ema_weights::SwapEMAWeights;
 pub use self::tensorboard::TensorBoard;
 pub use self::terminate_on_nan::TerminateOnNaN;
+use crate::Snapshot;
 
 type Hook<'a> = Box<dyn FnMut(&mut Run<'_>) -> Result<()> + 'a>;
 
@@ -39,12 +40,22 @@ macro_rules! hooks {
                     Ok(())
                 }
             )*
+
+            /// Shows `snapshot` whatever it carries from one step or epoch to the next, so that a run can be resumed.
+            /// Restoring comes after `on_train_begin`.
+            fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+                Ok(())
+            }
         }
 
         impl<C: Callback + ?Sized> Callback for &mut C {
             $(fn $hook(&mut self, run: &mut Run<'_>) -> Result<()> {
                 C::$hook(self, run)
             })*
+
+            fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+                C::remember(self, snapshot)
+            }
         }
 
         /// A callback made of closures, which may borrow: `LambdaCallback::new().on_epoch_end(|run| ..)`.

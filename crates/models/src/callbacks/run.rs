@@ -1,11 +1,15 @@
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
-use quadrel_core_tensor::{Error, Result};
+use quadrel_core_tensor::{Error, Result, Tensor};
 use quadrel_train::metrics::Mode;
 use quadrel_train::optimizers::Optimizer;
 
 use crate::totals::Totals;
-use crate::{Logs, Model, Training};
+use crate::{Logs, Model, Snapshot, Training};
+
+type Receiver = Box<dyn FnOnce(&BTreeMap<String, Tensor>) -> Result<()>>;
 
 /// A call of `fit`, as a [`Callback`](super::Callback) sees it.
 pub struct Run<'a> {
@@ -19,6 +23,9 @@ pub struct Run<'a> {
     /// The logs of an epoch, from when its steps are done until the next one's begin.
     pub(crate) finished: Option<Logs>,
     pub(crate) stopping: bool,
+    /// Who waits for a snapshot.
+    pub(crate) receivers: Vec<Receiver>,
+    pub(crate) resumed: Option<(PathBuf, Snapshot)>,
 }
 
 impl<'a> Run<'a> {
@@ -39,6 +46,8 @@ impl<'a> Run<'a> {
             totals,
             finished: None,
             stopping: false,
+            receivers: Vec::new(),
+            resumed: None,
         }
     }
 
@@ -82,6 +91,22 @@ impl<'a> Run<'a> {
     /// Ends `fit` after this step. The epoch is still validated and logged.
     pub fn stop_training(&mut self) {
         self.stopping = true;
+    }
+
+    /// Gives `receiver` the tensors of a [`Snapshot`], once every callback has seen this step or this epoch.
+    pub fn snapshot(&mut self, receiver: impl FnOnce(&BTreeMap<String, Tensor>) -> Result<()> + 'static) {
+        self.receivers.push(Box::new(receiver));
+    }
+
+    /// In `on_train_begin`, makes the run go on from a [`snapshot`](Self::snapshot). Errors name `origin`.
+    pub fn resume(&mut self, snapshot: BTreeMap<String, Tensor>, origin: &Path) {
+        self.resumed = Some((origin.into(), Snapshot::restoring(snapshot, self.model.device())));
+    }
+
+    #[inline]
+    pub(crate) fn deliver(&mut self, snapshot: Option<Snapshot>) -> Result<()> {
+        let Some(tensors) = snapshot.map(Snapshot::into_tensors) else { return Ok(()) };
+        self.receivers.drain(..).try_for_each(|receiver| receiver(&tensors))
     }
 
     pub(crate) fn validates_now(&self) -> bool {

@@ -5,6 +5,7 @@ use quadrel_train::options;
 
 use super::events::{EventFile, histogram, scalar};
 use super::{Callback, Run};
+use crate::Snapshot;
 
 options! {
     /// Writes each epoch's figures for `tensorboard --logdir`, to the runs `train` and `validation` as Keras does.
@@ -73,5 +74,9 @@ impl Callback for TensorBoard {
         files
             .filter(|(_, values)| !values.is_empty())
             .try_for_each(|(file, values)| file.add(run.epoch(), values))
+    }
+
+    fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        snapshot.keep("TensorBoard steps", &mut self.state.steps)
     }
 }

@@ -2,6 +2,7 @@ use quadrel_core_tensor::{Error, Result};
 use quadrel_train::options;
 
 use super::{Callback, Run};
+use crate::Snapshot;
 
 options! {
     /// Ends training at the first step whose loss is NaN or infinite. Every step then waits for the device.
@@ -34,5 +35,9 @@ impl Callback for TerminateOnNaN {
             None => {}
         }
         Ok(())
+    }
+
+    fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        snapshot.keep("TerminateOnNaN", &mut self.state)
     }
 }

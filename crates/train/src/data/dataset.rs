@@ -79,6 +79,11 @@ impl<T: Send + 'static> Dataset<T> {
         self.guarded(Pass { number: [self.passes.fetch_add(1, Ordering::Relaxed), 0], ..Pass::default() })
     }
 
+    /// The number of the next pass, which decides its shuffles. Set it to repeat a pass, or to skip some.
+    pub fn next_pass(&self) -> &Arc<AtomicU64> {
+        &self.passes
+    }
+
     /// How many items a pass has.
     pub fn cardinality(&self) -> Cardinality {
         self.cardinality

@@ -13,6 +13,8 @@ mod regression;
 mod similarity;
 mod sparse;
 
+use std::any::Any;
+
 use quadrel_core_tensor::{Result, Shape, Tensor, checked};
 
 pub use self::binary::{BinaryCrossentropy, BinaryFocalCrossentropy};
@@ -34,7 +36,7 @@ use crate::{Targets, Weighting};
 pub(crate) const UNNAMED: &str = "lambda";
 
 /// A measure of how wrong predictions are. A closure `|y_true, y_pred| -> Result<Tensor>` is one too.
-pub trait Loss: Send + Sync + 'static {
+pub trait Loss: Any + Send + Sync {
     /// The loss of each sample, or of each step of each sample.
     fn per_sample(&self, y_true: &Tensor, y_pred: &Tensor) -> Result<Tensor>;
 

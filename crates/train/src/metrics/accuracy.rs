@@ -8,6 +8,7 @@ use crate::{options, targets};
 
 mean_score! {
     Accuracy: "accuracy",
+    ExactAccuracy: "accuracy",
     BinaryAccuracy: "binary_accuracy",
     CategoricalAccuracy: "categorical_accuracy",
     SparseCategoricalAccuracy: "sparse_categorical_accuracy",
@@ -28,6 +29,17 @@ impl Accuracy {
         } else {
             SparseCategoricalAccuracy::new().per_sample(y_true, y_pred)
         }
+    }
+}
+
+options! {
+    /// How often a prediction equals its target. Keras has it as the class `Accuracy`.
+    ExactAccuracy() {}
+}
+
+impl ExactAccuracy {
+    fn per_sample(&self, y_true: &Tensor, y_pred: &Tensor) -> Result<Tensor> {
+        Ok(y_pred.cast(DType::F32).equal(targets::dense(y_true, y_pred)?))
     }
 }
 

@@ -11,11 +11,14 @@ mod iou;
 mod regression;
 mod thresholds;
 
+use std::any::Any;
+use std::sync::Arc;
+
 use quadrel_core_tensor::{DType, Result, Tensor, checked};
 
 pub use self::accuracy::{
-    Accuracy, BinaryAccuracy, CategoricalAccuracy, SparseCategoricalAccuracy, SparseTopKCategoricalAccuracy,
-    TopKCategoricalAccuracy,
+    Accuracy, BinaryAccuracy, CategoricalAccuracy, ExactAccuracy, SparseCategoricalAccuracy,
+    SparseTopKCategoricalAccuracy, TopKCategoricalAccuracy,
 };
 pub use self::auc::{
     AUC, Curve, PrecisionAtRecall, RecallAtPrecision, SensitivityAtSpecificity, SpecificityAtSensitivity,
@@ -30,7 +33,7 @@ use crate::losses::Loss;
 use crate::weighting::product;
 
 /// A figure computed over a whole data set from statistics that add up across batches.
-pub trait Metric: Send + Sync + 'static {
+pub trait Metric: Any + Send + Sync {
     /// Its name in logs.
     fn name(&self) -> &str;
 
@@ -56,11 +59,11 @@ pub trait Metric: Send + Sync + 'static {
     }
 
     /// The same metric under another name.
-    fn named(self, name: &str) -> Named<Self>
+    fn named(self, name: &str) -> Named
     where
         Self: Sized,
     {
-        Named { metric: self, name: name.into() }
+        Named { metric: Arc::new(self), name: name.into() }
     }
 }
 
@@ -74,13 +77,15 @@ pub enum Mode {
 }
 
 /// What [`Metric::named`] gives.
-#[derive(Clone, Debug)]
-pub struct Named<M> {
-    metric: M,
-    name: String,
+#[derive(Clone)]
+pub struct Named {
+    /// What it computes.
+    pub metric: Arc<dyn Metric>,
+    /// Its name in logs.
+    pub name: String,
 }
 
-impl<M: Metric> Metric for Named<M> {
+impl Metric for Named {
     fn name(&self) -> &str {
         &self.name
     }

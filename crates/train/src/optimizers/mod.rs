@@ -14,9 +14,9 @@ mod nadam;
 mod optimizer;
 mod rmsprop;
 mod rule;
-mod settings;
+pub(crate) mod settings;
 mod sgd;
-mod state;
+pub(crate) mod state;
 mod update;
 
 pub use self::adadelta::Adadelta;

@@ -5,7 +5,7 @@ use quadrel_core_tensor::{Device, Error, Result, Tape, Tensor, Variable, Variabl
 use rustc_hash::FxHashSet;
 
 use super::settings::Settings;
-use super::state::State;
+use super::state::{Kept, Scalars, State};
 use super::{Parameter, UpdateRule};
 use crate::schedules::LearningRate;
 
@@ -27,8 +27,7 @@ impl<R: UpdateRule> From<R> for Optimizer {
 impl Optimizer {
     /// An optimizer that has taken no step.
     pub fn new(rule: impl UpdateRule) -> Self {
-        let state = Mutex::new(State::new(rule.learning_rate()));
-        Self { rule: Arc::new(rule), settings: Settings::default(), state }
+        Self::from_parts(Arc::new(rule), Settings::default())
     }
 
     /// Changes the options. What is kept depends on them, so it starts afresh.
@@ -160,6 +159,44 @@ impl Optimizer {
         }
         let state = Mutex::new(self.state.lock().fork(weights, &mut copy));
         Self { rule: Arc::clone(&self.rule), settings, state }
+    }
+}
+
+/// Its parts, for saving and restoring it.
+impl Optimizer {
+    /// An optimizer that has taken no step.
+    pub fn from_parts(rule: Arc<dyn UpdateRule>, settings: Settings) -> Self {
+        Self { state: Mutex::new(State::new(rule.learning_rate())), rule, settings }
+    }
+
+    /// Its formula.
+    pub fn rule(&self) -> &dyn UpdateRule {
+        &*self.rule
+    }
+
+    /// The options that all rules share.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Its schedule, or its rate as it was last set.
+    pub fn current_rate(&self) -> LearningRate {
+        self.state.lock().learning_rate.clone()
+    }
+
+    /// Shares of its scalars, once they exist.
+    pub fn scalars(&self) -> Option<Scalars> {
+        self.state.lock().scalars.as_ref().map(|scalars| scalars.map(Variable::share))
+    }
+
+    /// Shares of what it keeps for a weight, once that exists.
+    pub fn kept_for(&self, weight: &Variable) -> Option<Kept> {
+        self.state.lock().weights.get(&weight.id()).map(|kept| kept.map(Variable::share))
+    }
+
+    /// What [`swap_in_averages`](Self::swap_in_averages) last set.
+    pub fn averages_are_swapped_in(&self) -> bool {
+        self.state.lock().swapped
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a formula is given and gives back, and the pieces that several formulas share.
 
+use std::any::Any;
+
 use quadrel_core_tensor::{Result, Tensor, Variable};
 
 use crate::options::{POSITIVE, in_range};
@@ -7,7 +9,7 @@ use crate::schedules::LearningRate;
 
 /// How one weight moves, given its gradient. Clipping, decay, accumulation, averaging and constraints are done
 /// around it.
-pub trait UpdateRule: Send + Sync + 'static {
+pub trait UpdateRule: Any + Send + Sync {
     /// The learning rate to start with.
     fn learning_rate(&self) -> LearningRate;
 

@@ -6,8 +6,10 @@ use super::rule::norm;
 use super::{Optimizer, Parameter};
 use crate::options::{NOT_NEGATIVE, POSITIVE, in_range};
 
+/// What [`IntoOptimizer`] has set.
 #[derive(Clone, Default)]
-pub(super) struct Settings {
+#[expect(missing_docs, reason = "the methods that set them say what they are")]
+pub struct Settings {
     pub weight_decay: Option<f32>,
     pub undecayed_names: Vec<String>,
     pub undecayed_variables: Vec<VariableId>,
@@ -67,7 +69,7 @@ pub trait IntoOptimizer: Into<Optimizer> {
 impl<T: Into<Optimizer>> IntoOptimizer for T {}
 
 impl Settings {
-    pub fn validate(&self) -> Result<()> {
+    pub(super) fn validate(&self) -> Result<()> {
         let clips = [
             ("clipnorm", self.clipnorm),
             ("clipvalue", self.clipvalue),
@@ -90,16 +92,16 @@ impl Settings {
         in_range("gradient_accumulation_steps", self.gradient_accumulation_steps.unwrap_or(1), steps)
     }
 
-    pub fn ema_momentum(&self) -> f32 {
+    pub(super) fn ema_momentum(&self) -> f32 {
         self.ema_momentum.unwrap_or(0.99)
     }
 
     /// How many steps make one update, if several do.
-    pub fn accumulated_steps(&self) -> Option<i32> {
+    pub(super) fn accumulated_steps(&self) -> Option<i32> {
         self.gradient_accumulation_steps.filter(|&steps| steps > 1).map(|steps| steps as i32)
     }
 
-    pub fn spares(&self, weight: &impl Parameter) -> Result<bool> {
+    pub(super) fn spares(&self, weight: &impl Parameter) -> Result<bool> {
         let by_name = match weight.path() {
             Some(path) => {
                 let own_name = path.rsplit_once('/').map_or(path, |(_, name)| name);
@@ -117,7 +119,7 @@ impl Settings {
         Ok(by_name || self.undecayed_variables.contains(&weight.variable().id()))
     }
 
-    pub fn clip(&self, gradients: &mut [Tensor]) {
+    pub(super) fn clip(&self, gradients: &mut [Tensor]) {
         let shrink = |norm: Tensor, limit: f32| limit / norm.maximum(limit);
         if let Some(limit) = self.clipnorm {
             gradients.iter_mut().for_each(|gradient| *gradient *= shrink(norm(gradient), limit));

@@ -18,21 +18,44 @@ pub(super) struct State {
     pub swapped: bool,
 }
 
-pub(super) struct Scalars {
+/// What an optimizer keeps for all weights together.
+pub struct Scalars {
     /// Counts the steps that only accumulate too.
     pub steps: Variable,
     /// `None` with a schedule.
     pub learning_rate: Option<Variable>,
+    /// See [`UpdateRule::shared`].
     pub shared: Vec<Variable>,
 }
 
-/// What is kept for one weight.
-pub(super) struct Kept {
+/// What an optimizer keeps for one weight.
+pub struct Kept {
     /// Sorts the weights in the order in which they were first seen.
     position: usize,
+    /// Its moving average.
     pub average: Option<Variable>,
+    /// The sum of its gradients since the last update.
     pub accumulator: Option<Variable>,
+    /// See [`UpdateRule::slots`].
     pub slots: Vec<Variable>,
+}
+
+impl Scalars {
+    pub(super) fn map(&self, mut change: impl FnMut(&Variable) -> Variable) -> Self {
+        Self {
+            steps: change(&self.steps),
+            learning_rate: self.learning_rate.as_ref().map(&mut change),
+            shared: self.shared.iter().map(change).collect(),
+        }
+    }
+}
+
+impl Kept {
+    pub(super) fn map(&self, mut change: impl FnMut(&Variable) -> Variable) -> Self {
+        let [average, accumulator] =
+            [&self.average, &self.accumulator].map(|it| it.as_ref().map(&mut change));
+        Self { position: self.position, average, accumulator, slots: self.slots.iter().map(change).collect() }
+    }
 }
 
 impl State {
@@ -99,18 +122,9 @@ impl State {
         weights: &[(VariableId, VariableId)],
         copy: &mut impl FnMut(&Variable) -> Variable,
     ) -> Self {
-        let scalars = self.scalars.as_ref().map(|scalars| Scalars {
-            steps: copy(&scalars.steps),
-            learning_rate: scalars.learning_rate.as_ref().map(&mut *copy),
-            shared: scalars.shared.iter().map(&mut *copy).collect(),
-        });
-        let forked = |(old, new): &(VariableId, VariableId)| {
-            let kept = self.weights.get(old)?;
-            let [average, accumulator] =
-                [&kept.average, &kept.accumulator].map(|it| it.as_ref().map(&mut *copy));
-            let slots = kept.slots.iter().map(&mut *copy).collect();
-            Some((*new, Kept { position: kept.position, average, accumulator, slots }))
-        };
+        let scalars = self.scalars.as_ref().map(|scalars| scalars.map(&mut *copy));
+        let forked =
+            |(old, new): &(VariableId, VariableId)| Some((*new, self.weights.get(old)?.map(&mut *copy)));
         let weights = weights.iter().filter_map(forked).collect();
         Self { learning_rate: self.learning_rate.clone(), scalars, weights, swapped: self.swapped }
     }
