@@ -6,6 +6,8 @@ mod architecture;
 mod atomic;
 mod dialect;
 mod json;
+pub mod npy;
+mod numbers;
 mod registry;
 mod tfjs;
 mod training;
