@@ -18,7 +18,7 @@ fn fit_learns_and_logs_each_epoch() -> Result<()> {
     assert_eq!(names, ["loss", "accuracy", "val_loss", "val_accuracy"]);
     let accuracy = history.get("val_accuracy").unwrap();
     assert!(accuracy.len() == 12 && accuracy[11] > 0.9, "{accuracy:?}");
-    let held_out = model.evaluate(x.slice(400..), y.slice(400..))?;
+    let held_out = model.evaluate_with(x.slice(400..), y.slice(400..)).batch_size(32).run()?;
     assert_eq!(history.epochs[11].get("val_loss"), Some(held_out.loss));
     assert_eq!(model.optimizer().unwrap().iterations()?, 12 * 13, "400 rows, and a short last batch");
     Ok(())
