@@ -1,4 +1,5 @@
-//! Chooses how many rows inference takes at once: enough to hide the cost of a call, and few enough to bound its memory.
+//! Chooses how many rows inference takes at once: enough to hide the cost of a call, and few enough to bound
+//! its memory.
 
 use parking_lot::Mutex;
 use quadrel_core_tensor::{Spec, Tensor, infer_largest_value};

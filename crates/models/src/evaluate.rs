@@ -34,8 +34,8 @@ pub struct Evaluate<'a> {
 }
 
 impl Evaluate<'_> {
-    /// The rows of each batch, which are taken in order. By default it is chosen for speed, or is 32 where the loss
-    /// depends on it.
+    /// The rows of each batch, which are taken in order. By default it is chosen for speed, or is 32 where the
+    /// loss depends on it.
     pub fn batch_size(mut self, batch_size: usize) -> Self {
         self.options.batch_size = Some(batch_size);
         self

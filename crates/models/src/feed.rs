@@ -52,7 +52,8 @@ pub fn owned(tensors: impl Tensors) -> Vec<Tensor> {
     tensors.list().into_iter().cloned().collect()
 }
 
-/// How to draw from a [`Source`]. A dataset comes batched, shuffled and weighted already, so it takes only `steps`.
+/// How to draw from a [`Source`]. A dataset comes batched, shuffled and weighted already, so it takes only
+/// `steps`.
 #[derive(Clone, Default)]
 pub struct Options {
     pub batch_size: Option<usize>,
@@ -98,7 +99,8 @@ struct Stream<'a> {
 }
 
 impl<'a> Feed<'a> {
-    /// Checks the options, and for `runner` the shapes and all the targets at hand. `steps` is the name of that option.
+    /// Checks the options, and for `runner` the shapes and all the targets at hand. `steps` is the name of that
+    /// option.
     pub fn open(
         model: &'a Model,
         source: &'a Source,
@@ -151,8 +153,8 @@ impl<'a> Feed<'a> {
         })
     }
 
-    /// The next batch of an epoch that has taken `step` so far. With a limit, epochs follow each other through as many
-    /// passes as they need.
+    /// The next batch of an epoch that has taken `step` so far. With a limit, epochs follow each other through
+    /// as many passes as they need.
     #[inline]
     pub fn next_of_epoch(&mut self, step: usize) -> Result<Option<Samples<Tensor>>> {
         match self.limit {

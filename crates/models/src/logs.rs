@@ -2,7 +2,8 @@ use std::fmt;
 
 /// The loss and the metrics of a batch, an epoch or a data set.
 ///
-/// A metric with a figure for each class or threshold logs them as `f1_score[0]` and so on, and their mean as `f1_score`.
+/// A metric with a figure for each class or threshold logs them as `f1_score[0]` and so on, and their mean as
+/// `f1_score`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Logs {
     /// The mean loss.

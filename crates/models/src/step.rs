@@ -77,8 +77,8 @@ impl<'a> BatchStep<'a> {
         self.report(name, value.mean(..), None, name.ends_with("loss").then_some(Mode::Min));
     }
 
-    /// The compiled losses of the outputs against `y`, plus those that the layers added. It also reports each output's
-    /// loss and the compiled metrics.
+    /// The compiled losses of the outputs against `y`, plus those that the layers added. It also reports each
+    /// output's loss and the compiled metrics.
     pub fn measure(&mut self, pass: &Pass, y: impl Tensors) -> Result<Tensor> {
         let names = self.model.output_names(pass.outputs.len());
         let objectives = self.training.objectives.for_outputs(&names)?;

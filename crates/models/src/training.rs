@@ -57,8 +57,8 @@ impl Training {
         self.changed()
     }
 
-    /// Replaces what `fit` and `train_on_batch` do with a batch. `step` updates the weights and returns the loss, and
-    /// is traced like any function. Clones of the model share whatever it captures.
+    /// Replaces what `fit` and `train_on_batch` do with a batch. `step` updates the weights and returns the
+    /// loss, and is traced like any function. Clones of the model share whatever it captures.
     pub fn train_step(
         &mut self,
         step: impl Fn(&mut BatchStep<'_>) -> Result<Tensor> + Send + Sync + 'static,

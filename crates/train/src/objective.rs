@@ -68,8 +68,8 @@ impl Objective {
     }
 }
 
-/// What `compile` takes: one loss for every output, an [`Objective`] for each, or `()` for a model that minimizes only
-/// what its layers add.
+/// What `compile` takes: one loss for every output, an [`Objective`] for each, or `()` for a model that
+/// minimizes only what its layers add.
 #[derive(Clone, Default)]
 pub struct Objectives {
     /// What applies to every output.

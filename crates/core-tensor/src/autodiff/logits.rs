@@ -9,8 +9,9 @@ use crate::Tensor;
 
 /// Logits.
 impl Tensor {
-    /// The input of the `softmax` that gave this tensor, if an open tape recorded one and its axis is this tensor's
-    /// last. Reshapes and transposes since then are applied to it. This tensor itself then has no gradient on that tape.
+    /// The input of the `softmax` that gave this tensor, if an open tape recorded one and its axis is this
+    /// tensor's last. Reshapes and transposes since then are applied to it. This tensor itself then has no
+    /// gradient on that tape.
     pub fn softmax_logits(&self) -> Option<Self> {
         let path = self.path_from(&Op::Softmax { log: false })?;
         (self.shape().last() == path[0].output.shape().last() && stays_last(&path)?).then(|| bypass(&path))

@@ -19,7 +19,8 @@ options! {
         patience: usize = 0,
         /// A value to beat within `patience` epochs.
         baseline: Option<f32> as f32 = None,
-        /// Whether to end with the best epoch's weights. Their snapshot costs one copy, when they are next written.
+        /// Whether to end with the best epoch's weights. Their snapshot costs one copy, when they are next
+        /// written.
         restore_best_weights: bool = false,
         /// The first epoch that counts.
         start_from_epoch: usize = 0,

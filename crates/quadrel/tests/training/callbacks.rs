@@ -47,8 +47,8 @@ fn hooks_come_in_keras_s_order_with_the_logs_so_far() -> Result<()> {
         });
     let fit = model.fit(&x, &y).epochs(5).batch_size(4).shuffle(false).validation_data(&x, &y);
     assert_eq!(fit.callback(all).verbose(false).run()?.epochs.len(), 1);
-    let want = "train 0.0:0, epoch 0.0:0, step 0.0:0, /step 0.0:3, step 0.1:3, /step 0.1:3, test 0.2:3, /test 0.2:6, \
-                /epoch 0.2:6, /train 0.2:6";
+    let want = "train 0.0:0, epoch 0.0:0, step 0.0:0, /step 0.0:3, step 0.1:3, /step 0.1:3, \
+                test 0.2:3, /test 0.2:6, /epoch 0.2:6, /train 0.2:6";
     assert_eq!(calls.into_inner().join(", "), want);
     Ok(())
 }
@@ -81,8 +81,12 @@ fn the_snapshot_of_the_best_weights_is_copied_on_write() -> Result<()> {
     let device = device();
     let (mut model, x, y) = linear_classifier(&device)?;
     let bytes = RefCell::new(Vec::new());
-    let meter =
-        || LambdaCallback::new().on_epoch_end(|_| Ok(bytes.borrow_mut().push(device.memory().live_bytes)));
+    let meter = || {
+        LambdaCallback::new().on_epoch_end(|_| {
+            bytes.borrow_mut().push(device.memory().live_bytes);
+            Ok(())
+        })
+    };
     let stopping = EarlyStopping::new().monitor("loss").restore_best_weights(true);
     model
         .fit(&x, &y)
@@ -162,7 +166,10 @@ fn the_averages_are_validated_and_kept_without_disturbing_training() -> Result<(
         fit.callback(&mut callback).verbose(false).run()
     };
     let (mut plain, mut last_step) = (start.clone(), Vec::new());
-    let mut note = LambdaCallback::new().on_epoch_end(|run| Ok(last_step.push(weight_bits(run.model()))));
+    let mut note = LambdaCallback::new().on_epoch_end(|run| {
+        last_step.push(weight_bits(run.model()));
+        Ok(())
+    });
     let raw = fit(&mut plain, &mut note)?;
     drop(note);
     let averaged = plain.evaluate_with(&x, &y).batch_size(4).run()?.loss;

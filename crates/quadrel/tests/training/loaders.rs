@@ -67,8 +67,12 @@ fn stopping_early_ends_the_threads_and_little_is_read_ahead() -> Result<()> {
     let (device, alive) = (device(), Arc::default());
     let _check = device.leak_check();
     let (mut model, ..) = linear_classifier(&device)?;
-    let stop = LambdaCallback::new()
-        .on_train_batch_end(|run| Ok((run.step() == 9).then(|| run.stop_training()).unwrap_or_default()));
+    let stop = LambdaCallback::new().on_train_batch_end(|run| {
+        if run.step() == 9 {
+            run.stop_training();
+        }
+        Ok(())
+    });
     model.fit_dataset(&threaded(&alive, &device, |_| Ok(()))).callback(stop).verbose(false).run()?;
     assert_eq!(Arc::strong_count(&alive), 1);
     assert!((20..=20 + 4 + 3 * 2 + 2 * 3).contains(&alive.load(Ordering::Relaxed)), "{alive:?}");

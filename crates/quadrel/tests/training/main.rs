@@ -1,5 +1,5 @@
-//! Optimizers, losses, metrics, `fit`, callbacks and datasets. Figures said to be Keras's are those of Keras 3.16 on
-//! its TensorFlow backend.
+//! Optimizers, losses, metrics, `fit`, callbacks and datasets. Figures said to be Keras's are those of Keras
+//! 3.16 on its TensorFlow backend.
 
 mod callbacks;
 #[cfg(feature = "csv")]

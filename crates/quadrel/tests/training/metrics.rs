@@ -88,7 +88,8 @@ fn figures_have_keras_s_names_and_any_loss_is_a_metric() -> Result<()> {
     let logs = model.evaluate_with(&x, &y).batch_size(3).run()?;
 
     let (names, got): (Vec<_>, Vec<_>) = logs.iter().map(|(name, value)| (name, f64::from(value))).unzip();
-    let want = "loss sparse_categorical_crossentropy confidence top top_1 f1_score f1_score[0] f1_score[1] f1_score[2]";
+    let want = "loss sparse_categorical_crossentropy confidence top top_1 \
+                f1_score f1_score[0] f1_score[1] f1_score[2]";
     assert_eq!(names.join(" "), want);
     let p = model.predict(&x)?;
     let mean = |values: Tensor| values.mean(..).to_scalar::<f32>().map(f64::from);

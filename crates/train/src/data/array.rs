@@ -94,7 +94,8 @@ impl Array {
         Self { first_byte: self.first_byte + index * spec.bytes(), spec, words: Arc::clone(&self.words) }
     }
 
-    /// Joins samples along a new first axis. With `padding`, each axis is filled up to the longest sample's length.
+    /// Joins samples along a new first axis. With `padding`, each axis is filled up to the longest sample's
+    /// length.
     pub(super) fn stack(samples: &[Self], padding: Option<f32>) -> Result<Self> {
         let first = samples.first().ok_or_else(|| Error::argument("samples", "at least one", "none"))?;
         let mut shape = first.shape().clone();

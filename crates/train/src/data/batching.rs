@@ -7,7 +7,8 @@ use quadrel_core_tensor::{Data, Error, Result, Tensor};
 use super::{Array, Dataset};
 use crate::options::in_range;
 
-/// What can be batched: a number, nested arrays or vectors of numbers, an [`Array`], a tensor, or a tuple of those.
+/// What can be batched: a number, nested arrays or vectors of numbers, an [`Array`], a tensor, or a tuple of
+/// those.
 pub trait Sample: Sized + Send + 'static {
     /// An [`Array`], or a tuple like the sample's.
     type Batch: Send + 'static;
@@ -48,7 +49,8 @@ macro_rules! plain_data {
         }
     )*};
 }
-plain_data!([] f32, [] i32, [] bool, [T: Data + Send + 'static] Vec<T>, [T: Data + Send + 'static, const N: usize] [T; N]);
+plain_data!([] f32, [] i32, [] bool);
+plain_data!([T: Data + Send + 'static] Vec<T>, [T: Data + Send + 'static, const N: usize] [T; N]);
 
 macro_rules! tuples {
     ($(($($name:ident $index:tt),+))*) => {$(

@@ -46,7 +46,8 @@ pub trait Columns {
 /// A batch's inputs, targets and sample weights.
 pub type Parts = [SmallVec<[Column; 1]>; 3];
 
-/// What a model takes from a [`Dataset`]: `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`, each of them [`Columns`].
+/// What a model takes from a [`Dataset`]: `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`, each of them
+/// [`Columns`].
 pub trait Batch: Send + 'static {
     /// The three parts, empty where it has none.
     fn into_parts(self) -> Parts;

@@ -155,8 +155,8 @@ impl<T: Send + 'static> Dataset<T> {
         })
     }
 
-    /// Draws each item at random from a buffer of the next `buffer_size`. One as large as the data gives every order
-    /// the same chance. Each pass has a new order, and the same seed gives the same orders.
+    /// Draws each item at random from a buffer of the next `buffer_size`. One as large as the data gives every
+    /// order the same chance. Each pass has a new order, and the same seed gives the same orders.
     pub fn shuffle(&self, buffer_size: usize, seed: u64) -> Self {
         self.shuffled(buffer_size, move |pass| pass.rng(seed))
     }

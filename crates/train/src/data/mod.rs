@@ -1,6 +1,7 @@
 //! Data that is streamed, and so may be larger than memory.
 //!
-//! Samples and batches stay on the host, as plain values and [`Array`]s. A model uploads each batch as it needs it.
+//! Samples and batches stay on the host, as plain values and [`Array`]s. A model uploads each batch as it needs
+//! it.
 
 mod array;
 mod batching;

@@ -25,8 +25,8 @@ impl<T: Send + 'static> Dataset<T> {
         Self::source(Cardinality::Unknown, generate)
     }
 
-    /// The rows of a tensor, or of a tuple of tensors such as `(&x, &y)`, as [`Array`]s. They are copied to the host
-    /// once.
+    /// The rows of a tensor, or of a tuple of tensors such as `(&x, &y)`, as [`Array`]s. They are copied to the
+    /// host once.
     pub fn from_tensors<C: Columns<With<Array> = T>>(tensors: C) -> Result<Self> {
         let mut columns = Vec::new();
         tensors.append_to(&mut columns);
@@ -64,8 +64,8 @@ impl<T: Send + 'static> Dataset<T> {
 }
 
 impl Dataset<usize> {
-    /// The numbers from 0 up to `len`, which is excluded. Shuffle them and `map` them to samples, for data that can be
-    /// read in any order.
+    /// The numbers from 0 up to `len`, which is excluded. Shuffle them and `map` them to samples, for data that
+    /// can be read in any order.
     pub fn range(len: usize) -> Self {
         Self::source(Cardinality::Known(len), move || Ok((0..len).map(Ok)))
     }

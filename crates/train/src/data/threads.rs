@@ -19,7 +19,8 @@ const MAX_PREFETCHED: usize = 1 << 16;
 
 /// Threads.
 impl<T: Send + 'static> Dataset<T> {
-    /// Runs all earlier stages on a background thread, up to `buffer_size` items ahead. With 0 it starts no thread.
+    /// Runs all earlier stages on a background thread, up to `buffer_size` items ahead. With 0 it starts no
+    /// thread.
     pub fn prefetch(&self, buffer_size: usize) -> Self {
         if buffer_size == 0 {
             return self.clone();
@@ -43,7 +44,8 @@ impl<T: Send + 'static> Dataset<T> {
         })
     }
 
-    /// [`try_map`](Self::try_map) on this many threads, with the items in the same order. With 1 it starts no thread.
+    /// [`try_map`](Self::try_map) on this many threads, with the items in the same order. With 1 it starts no
+    /// thread.
     pub fn parallel_map<U: Send + 'static>(
         &self,
         workers: usize,

@@ -10,8 +10,8 @@ const IMPOSSIBLE: f32 = -1e5;
 loss! {
     /// Connectionist temporal classification (Graves and others, 2006), for sequences whose alignment is unknown.
     ///
-    /// Takes labels `[batch, length]` that end in zeros as padding, and logits `[batch, time, classes]` whose class 0 is
-    /// the blank.
+    /// Takes labels `[batch, length]` that end in zeros as padding, and logits `[batch, time, classes]` whose
+    /// class 0 is the blank.
     CTC {}
 }
 

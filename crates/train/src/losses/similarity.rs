@@ -31,7 +31,8 @@ impl Loss for CosineSimilarity {
 }
 
 loss! {
-    /// Draws a batch's unit embeddings together where their labels are equal, and apart elsewhere (Sun and others, 2020).
+    /// Draws a batch's unit embeddings together where their labels are equal, and apart elsewhere (Sun and
+    /// others, 2020).
     Circle {
         /// The scale of the similarities.
         gamma: f32 = 80.0,

@@ -144,7 +144,8 @@ macro_rules! operating_points {
 
             fn result(&self, totals: &[f64]) -> Vec<f64> {
                 let thresholds = Thresholds::Even(self.num_thresholds);
-                let feasible = thresholds.outcomes(totals).flatten().skip(1).filter(|at| at.$held() as f32 >= self.$least);
+                let points = thresholds.outcomes(totals).flatten().skip(1);
+                let feasible = points.filter(|at| at.$held() as f32 >= self.$least);
                 vec![feasible.map(|at| at.$maximized()).fold(0.0, f64::max)]
             }
         }

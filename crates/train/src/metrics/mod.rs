@@ -145,7 +145,12 @@ macro_rules! mean_score {
         impl $crate::metrics::Metric for $type {
             $crate::metrics::score!($name);
 
-            fn statistics(&self, y_true: &Tensor, y_pred: &Tensor, weighting: $crate::Weighting<'_>) -> Result<Tensor> {
+            fn statistics(
+                &self,
+                y_true: &Tensor,
+                y_pred: &Tensor,
+                weighting: $crate::Weighting<'_>,
+            ) -> Result<Tensor> {
                 $crate::metrics::mean_statistics(self.per_sample(y_true, y_pred)?, weighting, None)
             }
 

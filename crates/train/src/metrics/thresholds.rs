@@ -1,5 +1,5 @@
-//! Confusion counts at many thresholds at once. The device keeps a histogram of how many thresholds each prediction
-//! exceeds, so the cost of a step does not grow with their number.
+//! Confusion counts at many thresholds at once. The device keeps a histogram of how many thresholds each
+//! prediction exceeds, so the cost of a step does not grow with their number.
 
 use quadrel_core_tensor::{DType, Result, Tensor};
 
@@ -97,8 +97,8 @@ impl Thresholds<'_> {
         Ok(Tensor::zeros([labels * bins], device).scatter_add(&bin.flatten(), &weights.flatten(), 0))
     }
 
-    /// For each label of a summed histogram, the outcomes when 0, 1, 2 and so on up to all of the thresholds must be
-    /// exceeded.
+    /// For each label of a summed histogram, the outcomes when 0, 1, 2 and so on up to all of the thresholds
+    /// must be exceeded.
     pub fn outcomes(&self, totals: &[f64]) -> impl Iterator<Item = Vec<Confusion>> {
         totals.chunks(2 * (self.len() + 1)).map(|histogram| {
             let bins = histogram.as_chunks::<2>().0;

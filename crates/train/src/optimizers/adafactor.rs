@@ -6,7 +6,8 @@ use crate::options::{NOT_NEGATIVE, POSITIVE, in_range};
 use crate::schedules::LearningRate;
 
 rule! {
-    /// Adafactor (Shazeer and Stern, 2018), which estimates a matrix's mean squares from those of its rows and columns.
+    /// Adafactor (Shazeer and Stern, 2018), which estimates a matrix's mean squares from those of its rows and
+    /// columns.
     ///
     /// The learning rate is at most `1 / sqrt(step)`, which in Keras holds whatever `relative_step` says.
     Adafactor(0.001) {

@@ -1,5 +1,5 @@
-//! An [`UpdateRule`] is the formula, and an [`Optimizer`] holds its state and the [options](IntoOptimizer) that all
-//! rules share.
+//! An [`UpdateRule`] is the formula, and an [`Optimizer`] holds its state and the [options](IntoOptimizer) that
+//! all rules share.
 
 mod adadelta;
 mod adafactor;

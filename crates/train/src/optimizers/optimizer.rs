@@ -134,8 +134,8 @@ impl Optimizer {
         self.state.lock().averaged(weights).try_for_each(|(weight, average)| weight.assign(&average.value()))
     }
 
-    /// A share of each variable that it holds, in Keras's order: the step count, a constant learning rate, the moving averages, the
-    /// accumulated gradients, the slots, and the rule's shared scalars.
+    /// A share of each variable that it holds, in Keras's order: the step count, a constant learning rate, the
+    /// moving averages, the accumulated gradients, the slots, and the rule's shared scalars.
     pub fn variables(&self) -> Vec<Variable> {
         self.state.lock().variables(self.rule.lists_slots_by_kind())
     }

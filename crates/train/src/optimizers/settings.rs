@@ -31,9 +31,11 @@ macro_rules! setters {
     )*};
 }
 
-/// The options that every optimizer has. They come after the rule's own: `Adam::new(1e-3).beta_2(0.95).clipnorm(1.0)`.
+/// The options that every optimizer has. They come after the rule's own:
+/// `Adam::new(1e-3).beta_2(0.95).clipnorm(1.0)`.
 ///
-/// A step clips the gradients, decays the weights, applies the rule, updates the averages and applies the constraints.
+/// A step clips the gradients, decays the weights, applies the rule, updates the averages and applies the
+/// constraints.
 pub trait IntoOptimizer: Into<Optimizer> {
     setters! {
         /// Shrinks each weight by this share times the learning rate, in every step.

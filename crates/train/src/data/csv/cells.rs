@@ -47,13 +47,13 @@ impl Field {
                 format!("{cell:?} is not in the vocabulary, which begins {words:?}")
             }
             None if number(cell, !self.decimal_comma).is_some() => format!(
-                "{cell:?} is not a number; use `decimal_comma({})` if that is its decimal mark, or save the file \
-                 without thousands separators",
+                "{cell:?} is not a number; use `decimal_comma({})` if that is its decimal mark, or \
+                 save the file without thousands separators",
                 !self.decimal_comma
             ),
             None if cell.contains(|it: char| it.is_ascii_digit()) => format!(
-                "{cell:?} is not a plain, finite number; save it without units and thousands separators, or `exclude` \
-                 the column"
+                "{cell:?} is not a plain, finite number; save it without units and thousands \
+                 separators, or `exclude` the column"
             ),
             None => format!("{cell:?} is not a number; give the column a `vocabulary`, or `exclude` it"),
         })

@@ -12,8 +12,8 @@ use super::Dataset;
 
 /// How to read a CSV file, one row at a time.
 ///
-/// The file is UTF-8, or UTF-16 with a byte order mark. Titles above the header, empty rows, spaces around cells and a
-/// first column without a name are skipped. Any other surprise is an error with its row and column.
+/// The file is UTF-8, or UTF-16 with a byte order mark. Titles above the header, empty rows, spaces around
+/// cells and a first column without a name are skipped. Any other surprise is an error with its row and column.
 #[derive(Clone, Debug)]
 pub struct Csv {
     path: PathBuf,
@@ -70,7 +70,8 @@ impl Csv {
         self
     }
 
-    /// What an input that is empty, `NA` or the like is read as. Without it that is an error, as it always is for a label.
+    /// What an input that is empty, `NA` or the like is read as. Without it that is an error, as it always is
+    /// for a label.
     pub fn missing(self, value: f32) -> Self {
         Self { missing: Some(value), ..self }
     }

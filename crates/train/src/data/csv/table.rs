@@ -129,8 +129,8 @@ impl Iterator for Table {
 }
 
 impl Start {
-    /// The header is the first row with the most of the columns that were named, or else the first with several cells.
-    /// The delimiter is the one that cuts it into the most.
+    /// The header is the first row with the most of the columns that were named, or else the first with several
+    /// cells. The delimiter is the one that cuts it into the most.
     fn find(csv: &Csv) -> Result<Self> {
         let mut starts = Vec::new();
         for &delimiter in csv.delimiter.as_ref().map_or(DELIMITERS, std::slice::from_ref) {
@@ -184,8 +184,8 @@ fn reader(path: &Path, delimiter: u8) -> Result<Reader<Box<dyn Read + Send>>> {
         .from_reader(Box::new(text(path)?)))
 }
 
-/// The line of the first character at or after `offset` that is no line break. The parser's own count stops short of
-/// blank lines, and of the second half of a `\r\n`.
+/// The line of the first character at or after `offset` that is no line break. The parser's own count stops
+/// short of blank lines, and of the second half of a `\r\n`.
 fn line_at(path: &Path, offset: u64) -> Result<usize> {
     let bytes = (0..).zip(BufReader::new(text(path)?).bytes().map_while(Result::ok));
     let above = bytes.take_while(|&(at, byte)| at < offset || matches!(byte, b'\r' | b'\n'));
