@@ -13,6 +13,8 @@ mod kernels;
 mod listing;
 mod lower;
 mod memory;
+mod native;
+mod pipeline;
 mod plan;
 mod pool;
 mod sequence;
@@ -24,6 +26,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
+use quadrel_graph::passes::{fold_into_kernels, mask_before_unpooling, rematerialize};
 use quadrel_graph::{Backend, Buffer, Error, Graph, Op, Plan, Result, Source, Spec, Unary};
 
 use crate::memory::Block;
@@ -98,12 +101,12 @@ impl Backend for Cpu {
     }
 
     fn prepare(&self, graph: Graph) -> Result<Graph> {
-        let graph = conv::rewrite(&graph, self.level)?;
+        let graph = conv::rewrite(&fold_into_kernels(&mask_before_unpooling(&graph)?)?, self.level)?;
         copy_small_weights(&gemm::pack_weights(&graph, self.level)?)
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
-        Ok(Arc::new(lower::lower(&conv::rewrite(graph, self.level)?, self)))
+        Ok(Arc::new(lower::lower(&rematerialize(&conv::rewrite(graph, self.level)?), self)))
     }
 }
 
@@ -116,4 +119,8 @@ fn copy_small_weights(graph: &Graph) -> Result<Graph> {
         let id = copy.keep(node)?;
         if small && graph.updates().is_empty() { copy.add(Op::Unary(Unary::Copy), &[id]) } else { Ok(id) }
     })
+}
+
+fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
 }

@@ -1,15 +1,24 @@
 //! What a plan says of itself.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+
+use crate::plan::CpuPlan;
+
+pub enum Line {
+    Kernel(String),
+    /// The number of chunks, and the plan of each.
+    Pipeline(usize, Arc<CpuPlan>),
+}
 
 /// A line for each kernel.
 #[derive(Default)]
 pub struct Listing {
     /// Each with the number of steps up to its end.
-    kernels: Vec<(String, usize)>,
+    kernels: Vec<(Line, usize)>,
     /// If the plan is timed: the number of runs, and each step's total.
     times: Option<Mutex<(u32, Vec<Duration>)>>,
 }
@@ -19,8 +28,8 @@ impl Listing {
         Self { kernels: Vec::new(), times: timed.then(Mutex::default) }
     }
 
-    pub fn push(&mut self, description: String, steps: usize) {
-        self.kernels.push((description, steps));
+    pub fn push(&mut self, line: Line, steps: usize) {
+        self.kernels.push((line, steps));
     }
 
     #[inline]
@@ -43,12 +52,18 @@ impl Listing {
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (times, mut first) = (self.times.as_ref().map(Mutex::lock), 0);
-        for (description, end) in &self.kernels {
+        for (line, end) in &self.kernels {
             if let Some((runs @ 1.., totals)) = times.as_deref() {
                 let mean = totals[first..*end].iter().sum::<Duration>() / (runs - 1).max(1);
                 write!(f, "{:9.2} µs  ", mean.as_secs_f64() * 1e6)?;
             }
-            writeln!(f, "{description}")?;
+            match line {
+                Line::Kernel(description) => writeln!(f, "{description}")?,
+                Line::Pipeline(chunks, plan) => {
+                    writeln!(f, "for each of {chunks} chunks of the batch:")?;
+                    plan.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
+                }
+            }
             first = *end;
         }
         Ok(())

@@ -7,8 +7,10 @@ use quadrel_graph::{DType, Graph, Node, NodeId, Op, Strided};
 use rustc_hash::FxHashMap;
 
 use crate::arena::{self, Lifetime};
-use crate::listing::Listing;
+use crate::listing::{Line, Listing};
 use crate::memory::CACHE_LINE;
+use crate::native::Special;
+use crate::pipeline::{self, Stage};
 use crate::plan::{CpuPlan, Input, Place, ScheduledStep, Step};
 use crate::{Cpu, SimdLevel, chain, conv, gemm, kernels, sequence, window};
 
@@ -21,11 +23,25 @@ const TASKS_PER_THREAD: usize = 4;
 const SCRATCH_GAP: usize = 128 << 10;
 
 pub fn lower(graph: &Graph, cpu: &Cpu) -> CpuPlan {
+    lower_in_stages(graph, cpu, cpu.pool.threads(), pipeline::group)
+}
+
+/// Kernel by kernel, on this many threads.
+pub fn lower_kernels(graph: &Graph, cpu: &Cpu, threads: usize) -> CpuPlan {
+    lower_in_stages(graph, cpu, threads, |_, kernels| kernels.into_iter().map(Stage::Kernel).collect())
+}
+
+fn lower_in_stages(
+    graph: &Graph,
+    cpu: &Cpu,
+    threads: usize,
+    group: fn(&Views, Vec<Kernel>) -> Vec<Stage>,
+) -> CpuPlan {
     let views = Views::new(graph);
     let graph = &views.graph;
     let schedule = schedule(&views, fuse(&views, chain::MAX_SLOTS));
 
-    let mut lowering = Lowering::new(&views, cpu);
+    let mut lowering = Lowering::new(&views, cpu, threads);
     let mut deferred = Vec::new();
     for (update, in_place) in graph.updates().iter().zip(schedule.in_place) {
         if in_place {
@@ -35,9 +51,16 @@ pub fn lower(graph: &Graph, cpu: &Cpu) -> CpuPlan {
         }
     }
     let mut listing = Listing::new(cpu.timed);
-    for kernel in &schedule.kernels {
-        lowering.kernel(kernel);
-        listing.push(kernel.describe(graph), lowering.steps.len());
+    for stage in group(&views, schedule.kernels) {
+        lowering.clock += 1;
+        let line = match stage {
+            Stage::Kernel(kernel) => {
+                lowering.kernel(&kernel);
+                Line::Kernel(kernel.describe(graph))
+            }
+            Stage::Pipeline(body) => Line::Pipeline(body.chunks, pipeline::lower(&mut lowering, &body)),
+        };
+        listing.push(line, lowering.steps.len());
     }
     for update in deferred {
         let Node { spec, .. } = &graph[update.value];
@@ -52,19 +75,20 @@ pub struct Lowering<'a> {
     pub views: &'a Views,
     pub graph: &'a Graph,
     cpu: &'a Cpu,
+    threads: usize,
     homes: Vec<Option<usize>>,
     /// The number of inputs and outputs, which come before the temporaries.
     external: usize,
     temporaries: Vec<Lifetime>,
     copies: FxHashMap<Operand, Place>,
-    /// Counts kernels. Whatever a kernel touches stays alive for all of its steps.
+    /// Counts stages. Whatever a stage touches stays alive for all of its steps.
     clock: usize,
     steps: Vec<ScheduledStep>,
     scratch_bytes: usize,
 }
 
 impl<'a> Lowering<'a> {
-    fn new(views: &'a Views, cpu: &'a Cpu) -> Self {
+    fn new(views: &'a Views, cpu: &'a Cpu, threads: usize) -> Self {
         let graph = &views.graph;
         let mut homes = vec![None; graph.nodes().len()];
         let external: Vec<_> =
@@ -74,6 +98,7 @@ impl<'a> Lowering<'a> {
             views,
             graph,
             cpu,
+            threads,
             homes,
             external: external.len(),
             temporaries: Vec::new(),
@@ -85,13 +110,19 @@ impl<'a> Lowering<'a> {
     }
 
     fn kernel(&mut self, kernel: &Kernel) {
-        self.clock += 1;
         if kernel.stored.iter().all(|&id| self.graph[id].spec.bytes() == 0) {
             return;
         }
         let Some(id) = kernel.anchor else { return chain::lower(self, &kernel.chain, &kernel.stored) };
+        let mut unfused = &[][..];
         match self.graph[id].op {
-            Op::MatMul(layout) => gemm::lower(self, id, layout, kernel),
+            Op::MatMul(layout) => unfused = gemm::lower(self, id, layout, kernel),
+            Op::Native(ref native) => match *Special::of(native) {
+                Special::Conv { ref conv, tiling, .. } => {
+                    unfused = conv::lower_packed(self, id, (conv, tiling), kernel)
+                }
+                Special::WinogradKernel(tiling) => conv::lower_kernel(self, id, tiling),
+            },
             Op::Reduce(op, ref axes) => kernels::reduce(self, id, op, axes.clone(), &kernel.chain),
             Op::Softmax { log } => kernels::softmax(self, id, log),
             Op::Cumsum { axis, reverse } => kernels::cumsum(self, id, axis, reverse),
@@ -100,7 +131,7 @@ impl<'a> Lowering<'a> {
             Op::Paste(ref spans) => kernels::paste(self, id, spans),
             Op::Gather(indexing) => kernels::gather(self, id, indexing),
             Op::Scatter { indexing, add } => kernels::scatter(self, id, indexing, add),
-            Op::Conv(ref conv) => conv::lower(self, id, conv, kernel),
+            Op::Conv(ref conv) => unfused = conv::lower(self, id, conv, kernel),
             Op::MaxPool { ref sweeps, .. } => window::max_pool(self, id, sweeps, kernel),
             Op::Unpool(ref sweeps) => window::unpool(self, id, sweeps),
             Op::Attention(attention) => sequence::attention(self, id, attention, kernel),
@@ -111,6 +142,9 @@ impl<'a> Lowering<'a> {
             }
             Op::Reshape(_) | Op::Broadcast(_) | Op::Transpose(_) | Op::Slice(_) => unreachable!("strided"),
         }
+        if !unfused.is_empty() {
+            chain::lower(self, unfused, &kernel.stored);
+        }
     }
 
     pub fn level(&self) -> SimdLevel {
@@ -118,7 +152,11 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn threads(&self) -> usize {
-        self.cpu.pool.threads()
+        self.threads
+    }
+
+    pub fn cpu(&self) -> &'a Cpu {
+        self.cpu
     }
 
     pub fn dtype(&self, id: NodeId) -> DType {
@@ -205,7 +243,7 @@ impl<'a> Lowering<'a> {
 
     fn finish(self, listing: Listing) -> CpuPlan {
         let Self { graph, cpu, steps, scratch_bytes, .. } = self;
-        let threads = if steps.iter().any(|step| step.parallel) { cpu.pool.threads() } else { 1 };
+        let threads = if steps.iter().any(|step| step.parallel) { self.threads } else { 1 };
         let scratch_bytes = scratch_bytes + if threads > 1 && scratch_bytes > 0 { SCRATCH_GAP } else { 0 };
         let all_scratch = scratch_bytes.saturating_mul(threads);
         let (offsets, temporary_bytes) = arena::pack(&self.temporaries);

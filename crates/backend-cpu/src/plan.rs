@@ -51,7 +51,12 @@ pub struct Frame<'a> {
 // SAFETY: the tasks of a step write disjoint elements, and each thread gets its own scratch.
 unsafe impl Sync for Frame<'_> {}
 
-impl Frame<'_> {
+impl<'a> Frame<'a> {
+    /// From the address of each of a plan's values, and that of its arena.
+    pub fn new(values: &'a [*mut u8], scratch: *mut u8) -> Self {
+        Self { values, scratch }
+    }
+
     #[inline(always)]
     pub fn at<T>(self, place: Place) -> *mut T {
         self.values[place.value].wrapping_add(place.offset).cast()
@@ -203,9 +208,9 @@ impl CpuPlan {
     }
 
     /// # Safety
-    /// `frame` comes from [`bind`](Self::bind).
+    /// `frame` is like one that [`bind`](Self::bind) makes.
     #[inline]
-    unsafe fn execute(&self, frame: Frame<'_>) -> Result<()> {
+    pub unsafe fn execute(&self, frame: Frame<'_>) -> Result<()> {
         // SAFETY: the steps run in order.
         let run = |step| unsafe { self.step(step, frame) };
         if !self.listing.is_timed() {

@@ -95,6 +95,14 @@ impl Graph {
         })
     }
 
+    /// For each node, how often it is an input, an output or an assigned value.
+    pub fn reader_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        let results = self.outputs.iter().chain(self.updates.iter().map(|update| &update.value));
+        self.nodes.iter().flat_map(|node| &node.inputs).chain(results).for_each(|&id| counts[id] += 1);
+        counts
+    }
+
     /// Rebuilds the graph. `rewrite` gets each node's old id and the node, with its inputs already
     /// translated, and returns its equivalent in the new graph.
     pub fn rewrite(

@@ -19,8 +19,8 @@ pub use dtype::{DType, Scalar};
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Update};
 pub use op::{
-    Attention, AttentionPart, Binary, CellKind, Compare, Conv, Indexing, MatMul, Op, Recurrent,
-    RecurrentPart, Reduction, Rhs, Role, Source, Span, Squash, Sweep, Sweeps, Unary,
+    Attention, AttentionPart, Binary, CellKind, Compare, Conv, Indexing, MatMul, Native, NativeOp, Op,
+    Recurrent, RecurrentPart, Reduction, Rhs, Role, Source, Span, Squash, Sweep, Sweeps, Unary,
 };
 pub use pieces::pieces;
 pub use shape::{Dims, Shape, Spec};

@@ -1,17 +1,15 @@
 //! The convolution itself: pixels are rows, and taps and channels are depth.
 
 use std::ops::Range;
-use std::ptr;
 
 use quadrel_graph::passes::Kernel;
 use quadrel_graph::{Conv, NodeId, pieces};
 
 use super::Sizes;
 use super::slabs::Slabs;
-use crate::chain::{Chain, Stream};
-use crate::gemm::{Epilogue, PANEL_BYTES, ROW_GRAIN, Reach, Routines, Strip};
+use crate::gemm::{Epilogue, PANEL_BYTES, Planned, ROW_GRAIN, Reach, Routines, Strip, Touches};
 use crate::lower::Lowering;
-use crate::plan::{Frame, Place, Regions, Split, Step};
+use crate::plan::{Frame, Place, Split, Step};
 
 /// The input of a slab, which shares L2 with the weights that pass it.
 const SLAB_BYTES: usize = 128 << 10;
@@ -49,15 +47,11 @@ pub fn lower<'a>(
     let blocks = Split::new(runs.len(), depth.div_ceil(limit).max(1), 1);
 
     let reach = if band == panel_count { Reach::Rows } else { Reach::Panels };
-    let Epilogue { bias, relu, product, chain, unfused } =
-        Epilogue::new(lowering, id, kernel, filters, reach);
-    let stays_hot = chain.is_some() && blocks.parts() == 1 && !kernel.stored.contains(&product);
-    let hot_columns = if reach == Reach::Rows { filters } else { width };
-    let strip_rows = (STRIP_ELEMENTS / hot_columns / ROW_GRAIN).max(1) * ROW_GRAIN;
-    let mut scratch = Regions { bytes: chain.as_ref().map_or(0, |chain| chain.scratch_bytes) };
-    let hot_at = scratch.take(usize::from(stays_hot) * strip_rows * hot_columns * size_of::<f32>());
-    let slab_at = scratch.take(slabs.scratch_bytes);
-    let cycles = cycles + chain.as_ref().map_or(0, |chain| chain.cycles(pixels * filters));
+    let strip_rows =
+        (STRIP_ELEMENTS / if reach == Reach::Rows { filters } else { width } / ROW_GRAIN).max(1) * ROW_GRAIN;
+    let hot_rows = (blocks.parts() == 1).then_some(strip_rows);
+    let Planned { epilogue, mut scratch, cycles: more, unfused } =
+        Epilogue::plan(lowering, id, kernel, reach, hot_rows);
 
     let (each, inputs) = (filters / conv.groups, channels / conv.groups);
     let panels = (0..conv.groups).flat_map(|group| {
@@ -66,10 +60,9 @@ pub fn lower<'a>(
     });
     let step = Convolution {
         inputs: lowering.dense_inputs(id),
-        output: (!stays_hot).then(|| lowering.home(product)),
+        slab_at: scratch.take(slabs.scratch_bytes),
         panels: panels.collect(),
         panel_size: [depth, width],
-        filters,
         slabs,
         runs,
         run,
@@ -78,15 +71,10 @@ pub fn lower<'a>(
         band,
         blocks,
         strip_rows,
-        bias,
-        relu,
-        chain,
-        reach,
-        hot_at,
-        slab_at,
+        epilogue,
         routines,
     };
-    lowering.emit(step, cycles, scratch.bytes);
+    lowering.emit(step, cycles + more, scratch.bytes);
     unfused
 }
 
@@ -114,11 +102,8 @@ struct Panel {
 struct Convolution {
     /// The images and the packed weights.
     inputs: [Place; 2],
-    /// `None` if only the chain needs the product, which then never leaves scratch.
-    output: Option<Place>,
     panels: Vec<Panel>,
     panel_size: [usize; 2],
-    filters: usize,
     slabs: Slabs,
     runs: Vec<usize>,
     run: usize,
@@ -129,12 +114,8 @@ struct Convolution {
     band: usize,
     blocks: Split,
     strip_rows: usize,
-    bias: Option<Place>,
-    relu: bool,
-    chain: Option<Chain>,
-    reach: Reach,
-    /// Offsets in scratch, of a strip of the product and of a padded slab.
-    hot_at: usize,
+    epilogue: Epilogue,
+    /// In scratch.
     slab_at: usize,
     routines: Routines,
 }
@@ -177,37 +158,34 @@ impl Convolution {
         band: Range<usize>,
         block: Range<usize>,
     ) {
-        let ([depth, width], n, last) = (self.panel_size, self.filters, block.end == self.runs.len());
-        let (chain, bias) = (self.chain.as_ref().filter(|_| last), self.bias.filter(|_| last));
-        let results = |column: usize| match (self.output, self.reach) {
-            (Some(output), _) => (frame.at::<f32>(output).wrapping_add(pixels.start * n + column), n),
-            (None, Reach::Rows) => (frame.scratch::<f32>(self.hot_at).wrapping_add(column), n),
-            (None, Reach::Panels) => (frame.scratch(self.hot_at), width),
-        };
-        // SAFETY: the caller's promise, and scratch holds a strip if there is no output.
-        unsafe {
-            for index in band {
-                let Panel { channel, ref filters } = self.panels[index];
-                let (c, c_stride) = results(filters.start);
-                (self.routines.multiply)(&Strip {
-                    depth: self.run,
-                    runs: &self.runs[block.clone()],
-                    a: image.wrapping_add(channel),
-                    a_strides: [0, 1],
-                    a_rows: windows,
-                    b: frame.at::<f32>(self.inputs[1]).add((index * depth + block.start * self.run) * width),
-                    b_stride: width,
-                    resume: block.start > 0,
-                    bias: bias.map_or(ptr::null(), |bias| frame.at::<f32>(bias).add(filters.start)),
-                    relu: self.relu && last,
-                    ..Strip::of([pixels.len(), filters.len()], c, c_stride)
-                });
-                if let (Some(chain), Reach::Panels) = (chain, self.reach) {
-                    chain.run_panel(frame, pixels.clone(), filters.clone(), n, Stream::rows(c, c_stride));
+        let ([depth, width], last) = (self.panel_size, block.end == self.runs.len());
+        for index in band {
+            let Panel { channel, ref filters } = self.panels[index];
+            let c = self.epilogue.target(frame, pixels.start, filters.start);
+            let strip = Strip {
+                depth: self.run,
+                runs: &self.runs[block.clone()],
+                a: image.wrapping_add(channel),
+                a_strides: [0, 1],
+                a_rows: windows,
+                b: frame
+                    .at::<f32>(self.inputs[1])
+                    .wrapping_add((index * depth + block.start * self.run) * width),
+                b_stride: width,
+                resume: block.start > 0,
+                touches: if last {
+                    self.epilogue.touches.at(frame, pixels.start, filters.start)
+                } else {
+                    Touches::default()
+                },
+                ..Strip::of([pixels.len(), filters.len()], c.start, c.strides[0])
+            };
+            // SAFETY: the caller's promise.
+            unsafe {
+                (self.routines.multiply)(&strip);
+                if last {
+                    self.epilogue.finish(frame, pixels.clone(), filters.clone());
                 }
-            }
-            if let (Some(chain), Reach::Rows) = (chain, self.reach) {
-                chain.run_linked(frame, pixels.start * n..pixels.end * n, results(0).0);
             }
         }
     }

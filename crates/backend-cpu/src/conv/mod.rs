@@ -8,37 +8,45 @@ mod kernel_gradient;
 mod rewrite;
 mod slabs;
 mod transposed;
+mod winograd;
 
 use quadrel_graph::passes::Kernel;
 use quadrel_graph::{Conv, Graph, NodeId, Role};
 
 pub use self::rewrite::rewrite;
+pub use self::winograd::{Tiling, lower_kernel};
 use crate::lower::Lowering;
-use crate::{chain, window};
+use crate::window;
 
-pub fn lower(lowering: &mut Lowering<'_>, id: NodeId, conv: &Conv, kernel: &Kernel) {
+/// Lowers what [`rewrite`] leaves as it is. Returns the nodes of the kernel's chain that it leaves undone.
+pub fn lower<'a>(lowering: &mut Lowering<'_>, id: NodeId, conv: &Conv, kernel: &'a Kernel) -> &'a [NodeId] {
     let sizes = Sizes::of(lowering.graph, conv, id);
-    let unfused = match (conv.gives, sizes.is_depthwise(conv)) {
-        (Role::Input | Role::Output, true) => window::depthwise(lowering, id, conv, kernel),
-        (Role::Output, false) => forward::lower(lowering, id, conv, sizes, kernel),
-        (Role::Input, false) => unreachable!("rewritten as convolutions"),
-        (Role::Kernel, true) => {
-            window::depthwise_gradient(lowering, id, conv);
-            &kernel.chain
-        }
-        (Role::Kernel, false) => {
-            kernel_gradient::lower(lowering, id, conv, sizes);
-            &kernel.chain
-        }
-    };
-    if !unfused.is_empty() {
-        chain::lower(lowering, unfused, &kernel.stored);
+    match (conv.gives, Tiling::choose(conv, sizes, lowering.level())) {
+        (Role::Input | Role::Output, _) => return window::depthwise(lowering, id, conv, kernel),
+        (Role::Kernel, _) if sizes.is_depthwise(conv) => window::depthwise_gradient(lowering, id, conv),
+        (Role::Kernel, Some(tiling)) => winograd::lower_kernel_gradient(lowering, id, (conv, tiling), sizes),
+        (Role::Kernel, None) => kernel_gradient::lower(lowering, id, conv, sizes),
+    }
+    &kernel.chain
+}
+
+/// Likewise, for a convolution whose kernel it has packed.
+pub fn lower_packed<'a>(
+    lowering: &mut Lowering<'_>,
+    id: NodeId,
+    (conv, tiling): (&Conv, Option<Tiling>),
+    kernel: &'a Kernel,
+) -> &'a [NodeId] {
+    let sizes = Sizes::of(lowering.graph, conv, id);
+    match tiling {
+        Some(tiling) => winograd::lower(lowering, id, (conv, tiling), sizes, kernel),
+        None => forward::lower(lowering, id, conv, sizes, kernel),
     }
 }
 
 /// The lengths of a convolution's axes that are not spatial.
 #[derive(Clone, Copy)]
-struct Sizes {
+pub struct Sizes {
     batch: usize,
     channels: usize,
     filters: usize,
@@ -54,6 +62,6 @@ impl Sizes {
     }
 
     fn is_depthwise(self, conv: &Conv) -> bool {
-        self.channels == conv.groups && self.filters == conv.groups && conv.panels.is_none()
+        self.channels == conv.groups && self.filters == conv.groups
     }
 }

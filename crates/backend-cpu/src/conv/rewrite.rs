@@ -4,13 +4,14 @@ use quadrel_graph::{
     Conv, Graph, Node, NodeId, Op, Reduction, Result, Role, Scalar, Shape, Span, Sweep, Sweeps,
 };
 
-use super::{Sizes, transposed};
+use super::{Sizes, Tiling, transposed};
 use crate::SimdLevel;
 use crate::gemm::panels;
+use crate::native::Special;
 
 pub fn rewrite(graph: &Graph, level: SimdLevel) -> Result<Graph> {
     let rewritten = graph.rewrite(|new, id, node| match &node.op {
-        Op::Conv(conv) if conv.panels.is_none() => {
+        Op::Conv(conv) => {
             let inputs = [node.inputs[0], node.inputs[1]];
             if inputs.iter().any(|&input| new[input].spec.bytes() == 0) {
                 return new.add(Op::Fill(0.0.into(), node.spec.shape), &[]);
@@ -90,9 +91,17 @@ fn with_repeated_channels(
 }
 
 fn packed(graph: &mut Graph, conv: Conv, [image, kernel]: [NodeId; 2], level: SimdLevel) -> Result<NodeId> {
-    let shape = &graph[kernel].spec.shape;
+    let (images, shape) = (&graph[image].spec.shape, graph[kernel].spec.shape.clone());
     let [depth, filters, _] = shape.around(shape.rank() - 1..shape.rank());
-    let grouped = graph.add(Op::Reshape([depth, conv.groups, filters / conv.groups].into()), &[kernel])?;
-    let kernel = panels(graph, grouped, level)?;
-    graph.add(Op::Conv(Conv { panels: Some(filters), ..conv }), &[image, kernel])
+    let tiling = Tiling::choose(
+        &conv,
+        Sizes { batch: images[0], channels: images[images.rank() - 1], filters },
+        level,
+    );
+    let grouped = Op::Reshape([depth, conv.groups, filters / conv.groups].into());
+    let grouped =
+        graph.add(tiling.map_or(grouped, |tiling| Special::WinogradKernel(tiling).into()), &[kernel])?;
+    let packed = panels(graph, grouped, level)?;
+    let panels = graph[packed].spec.shape.clone();
+    graph.add(Special::Conv { conv, kernel: shape, panels, tiling }.into(), &[image, packed])
 }

@@ -62,6 +62,11 @@ impl Slabs {
         self.images.parts() * self.lines.parts()
     }
 
+    /// The distances in a slab along its first two spatial axes.
+    pub fn strides(&self) -> [usize; 2] {
+        [self.slab_strides[1], self.slab_strides[2]]
+    }
+
     /// Where each tap is, from the start of its window.
     pub fn taps(&self) -> Vec<usize> {
         offsets(self.sweeps.iter().map(|sweep| (sweep.size, sweep.dilation)), &self.slab_strides[1..])

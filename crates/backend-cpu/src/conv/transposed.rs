@@ -103,8 +103,7 @@ impl<F: Fn(&mut Graph, Conv, [NodeId; 2]) -> Result<NodeId>> Transposed<F> {
         } else {
             let inputs =
                 [graph.add(Op::Slice(spans), &[self.gradient])?, self.reversed_taps(graph, phases, &taps)?];
-            let conv =
-                Conv { sweeps: Sweeps(sweeps.into()), groups: *groups, gives: Role::Output, panels: None };
+            let conv = Conv { sweeps: Sweeps(sweeps.into()), groups: *groups, gives: Role::Output };
             let results = (self.convolve)(graph, conv, inputs)?;
             graph.add(Op::Reshape(shape), &[results])?
         };

@@ -1,12 +1,12 @@
 //! Products inside a task of another kernel, which packs a right factor once and uses it many times.
 
 use std::ops::Range;
-use std::ptr;
 
 use quadrel_graph::pieces;
 
 use super::routines::Routines;
 use super::tile::Strip;
+use super::touches::Touches;
 use crate::simd::MAX_LANES;
 
 /// A matrix in memory. Strides are in elements.
@@ -130,10 +130,11 @@ impl Routines {
                 b: b.start.wrapping_add(first),
                 b_stride,
                 resume: matches!(outcome, Outcome::Add),
-                bias: if let Outcome::Biased(bias) = outcome {
-                    bias.wrapping_add(panel.start)
-                } else {
-                    ptr::null()
+                touches: match outcome {
+                    Outcome::Biased(bias) => {
+                        Touches { bias: bias.wrapping_add(panel.start), ..Touches::default() }
+                    }
+                    _ => Touches::default(),
                 },
                 ..Strip::of([rows, panel.len()], c.start.wrapping_add(panel.start), c.strides[0])
             };

@@ -10,6 +10,7 @@ mod narrow;
 mod product;
 mod routines;
 mod tile;
+mod touches;
 mod weights;
 
 use quadrel_graph::passes::Kernel;
@@ -17,18 +18,24 @@ use quadrel_graph::{MatMul, NodeId, Shape, Strided};
 
 use self::blocking::Blocking;
 pub use self::blocking::PANEL_BYTES;
-pub use self::epilogue::{Epilogue, Reach};
+pub use self::epilogue::{Epilogue, Planned, Reach};
 pub use self::factor::{Factor, Matrix, Outcome};
 use self::narrow::Narrow;
 use self::product::{MAX_WANTED, Product, STRIP_ROWS};
 pub use self::routines::Routines;
 pub use self::tile::{ROW_GRAIN, Strip};
+pub use self::touches::Touches;
 pub use self::weights::{pack_weights, panels};
-use crate::chain::{self, Chain};
+use crate::chain::Chain;
 use crate::lower::Lowering;
-use crate::simd::MAX_WIDTH;
 
-pub fn lower(lowering: &mut Lowering<'_>, id: NodeId, layout: MatMul, kernel: &Kernel) {
+/// Returns the nodes of the kernel's chain that it leaves undone.
+pub fn lower<'a>(
+    lowering: &mut Lowering<'_>,
+    id: NodeId,
+    layout: MatMul,
+    kernel: &'a Kernel,
+) -> &'a [NodeId] {
     let (level, operands) = (lowering.level(), lowering.views.operands(id));
     let (lhs_batch, [mut m, k]) = layout.lhs_dims(&lowering.input(id, 0).spec.shape);
     let (rhs_batch, [_, n]) = layout.rhs_dims(&lowering.input(id, 1).spec.shape);
@@ -50,41 +57,36 @@ pub fn lower(lowering: &mut Lowering<'_>, id: NodeId, layout: MatMul, kernel: &K
     }
 
     let blocking = Blocking::new(lowering, batch.count(), [m, k, n], layout.rhs);
-    let Epilogue { bias, relu, product, chain, unfused } =
-        Epilogue::new(lowering, id, kernel, n, Reach::Panels);
-    let stays_hot = chain.is_some() && k <= blocking.depth && !kernel.stored.contains(&product);
-    let hot_at = chain.as_ref().map_or(0, |chain| chain.scratch_bytes);
-    let panel_at = hot_at + if stays_hot { STRIP_ROWS * MAX_WIDTH * size_of::<f32>() } else { 0 };
-    let cycles = blocking.cycles + chain.as_ref().map_or(0, |chain| chain.cycles(shape.count()));
-    let scratch_bytes = panel_at + blocking.panel_bytes;
-    let mut wanted =
-        chain.as_ref().filter(|_| lowering.parts(cycles) > 1).map(Chain::dense_places).unwrap_or_default();
+    let hot_rows = (k <= blocking.depth).then_some(STRIP_ROWS);
+    let Planned { epilogue, mut scratch, cycles, unfused } =
+        Epilogue::plan(lowering, id, kernel, Reach::Panels, hot_rows);
+    let (cycles, panel_at) = (cycles + blocking.cycles, scratch.take(blocking.panel_bytes));
+    let mut wanted = epilogue
+        .chain
+        .as_ref()
+        .filter(|_| lowering.parts(cycles) > 1)
+        .map(Chain::dense_places)
+        .unwrap_or_default();
     wanted.truncate(MAX_WANTED);
     let step = Product {
         a: lowering.dense(&lhs),
         a_strides: if lhs_transposed { [1, m] } else { [k, 1] },
         b: lowering.dense(&operands[1]),
         rhs: layout.rhs,
-        c: (!stays_hot).then(|| lowering.home(product)),
         dims: [m, k, n],
         starts,
         blocking,
-        bias,
-        relu,
+        epilogue,
         wanted,
-        chain,
-        hot_at,
         panel_at,
         routines: Routines::of(level),
     };
-    if step.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
+    if step.epilogue.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
         lowering.emit(Narrow(step), cycles, Narrow::SCRATCH_BYTES);
     } else {
-        lowering.emit(step, cycles, scratch_bytes);
+        lowering.emit(step, cycles, scratch.bytes);
     }
-    if !unfused.is_empty() {
-        chain::lower(lowering, unfused, &kernel.stored);
-    }
+    unfused
 }
 
 /// Where a factor's matrix starts, for each matrix of the result.

@@ -36,7 +36,8 @@ impl Narrow {
         let Self(product @ Product { dims: [m, k, n], routines, .. }) = self;
         let sums = frame.scratch::<f32>(0);
         let panel = sums.wrapping_add(MAX_LANES * MAX_WIDTH);
-        let c = frame.at::<f32>(product.c.expect("it is stored")).wrapping_add((matrix * m + rows.start) * n);
+        let (first, epilogue) = (matrix * m + rows.start, &product.epilogue);
+        let c = epilogue.target(frame, first, 0).start;
         // SAFETY: the caller's promise, and scratch holds the sums and a panel.
         unsafe {
             for depth in pieces(0..*k, DEPTH) {
@@ -67,10 +68,11 @@ impl Narrow {
                 to_stride: *n,
                 padded: false,
             });
-            if product.bias.is_some() || product.relu {
-                let strip = Strip::of([rows.len(), *n], c, *n);
-                let bias = product.bias.map_or(strip.bias, |bias| frame.at::<f32>(bias));
-                (routines.multiply)(&Strip { bias, relu: product.relu, ..strip });
+            if !epilogue.touches.is_empty() {
+                (routines.multiply)(&Strip {
+                    touches: epilogue.touches.at(frame, first, 0),
+                    ..Strip::of([rows.len(), *n], c, *n)
+                });
             }
         }
     }

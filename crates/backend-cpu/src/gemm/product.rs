@@ -8,7 +8,7 @@ use quadrel_graph::{Rhs, Strided, pieces};
 use super::blocking::Blocking;
 use super::routines::{Panel, Routines};
 use super::tile::{ROW_GRAIN, Strip};
-use crate::chain::{Chain, Stream};
+use super::{Epilogue, Matrix, Touches};
 use crate::plan::{Frame, Place, Step};
 
 /// The rows that are multiplied before an epilogue takes them, while they are still in L1.
@@ -22,19 +22,14 @@ pub struct Product {
     pub a_strides: [usize; 2],
     pub b: Place,
     pub rhs: Rhs,
-    /// `None` if only the chain needs the product, which then never leaves scratch.
-    pub c: Option<Place>,
     pub dims: [usize; 3],
     /// Where each factor's matrices start.
     pub starts: [Strided; 2],
     pub blocking: Blocking,
-    pub bias: Option<Place>,
-    pub relu: bool,
-    pub chain: Option<Chain>,
+    pub epilogue: Epilogue,
     /// The tensors of the chain that are worth prefetching.
     pub wanted: Vec<Place>,
-    /// Offsets in scratch, of a strip of the product and of a packed panel.
-    pub hot_at: usize,
+    /// In scratch.
     pub panel_at: usize,
     pub routines: Routines,
 }
@@ -76,18 +71,14 @@ impl Product {
     unsafe fn multiply(&self, frame: Frame<'_>, block: &Block) {
         let (Block { matrix, depth, columns, .. }, [m, k, n]) = (block, self.dims);
         let last = depth.end == k;
-        let chain = self.chain.as_ref().filter(|_| last);
-        let bias = self.bias.filter(|_| last).map(|bias| frame.at::<f32>(bias).wrapping_add(columns.start));
-        // SAFETY: the caller's promise. Scratch holds a panel and, if `c` is absent, a strip.
+        // SAFETY: the caller's promise, and scratch holds a panel.
         unsafe {
             let (b, b_stride) = self.panel(frame, block);
             for rows in pieces(block.rows.clone(), STRIP_ROWS) {
                 let stacked = matrix * m + rows.start..matrix * m + rows.end;
                 let first = stacked.start * n + columns.start;
-                let (c, c_stride) = match self.c {
-                    Some(c) => (frame.at::<f32>(c).add(first), n),
-                    None => (frame.scratch(self.hot_at), self.routines.width),
-                };
+                let Matrix { start: c, strides: [c_stride, _] } =
+                    self.epilogue.target(frame, stacked.start, columns.start);
                 let mut wanted = [ptr::null(); MAX_WANTED];
                 for (start, &place) in wanted.iter_mut().zip(&self.wanted) {
                     *start = frame.at::<f32>(place).add(first).cast_const();
@@ -105,14 +96,17 @@ impl Product {
                     c,
                     c_stride,
                     resume: depth.start > 0,
-                    bias: bias.unwrap_or(ptr::null_mut()),
-                    relu: self.relu && last,
+                    touches: if last {
+                        self.epilogue.touches.at(frame, stacked.start, columns.start)
+                    } else {
+                        Touches::default()
+                    },
                     wanted: &wanted[..if last { self.wanted.len() } else { 0 }],
                     wanted_stride: n,
                 };
                 (self.routines.multiply)(&strip);
-                if let Some(chain) = chain {
-                    chain.run_panel(frame, stacked, columns.clone(), n, Stream::rows(c, c_stride));
+                if last {
+                    self.epilogue.finish(frame, stacked, columns.clone());
                 }
             }
         }

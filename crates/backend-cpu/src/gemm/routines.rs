@@ -31,6 +31,23 @@ impl Routines {
         }
     }
 
+    /// Multiplies `count` strips, in each of which `a`, `b` and `c` are these `steps` further on.
+    ///
+    /// # Safety
+    /// All are in bounds.
+    #[inline(always)]
+    pub unsafe fn multiply_many(&self, mut strip: Strip<'_>, count: usize, steps: [usize; 3]) {
+        for _ in 0..count {
+            // SAFETY: the caller's promise.
+            unsafe { (self.multiply)(&strip) };
+            (strip.a, strip.b, strip.c) = (
+                strip.a.wrapping_add(steps[0]),
+                strip.b.wrapping_add(steps[1]),
+                strip.c.wrapping_add(steps[2]),
+            );
+        }
+    }
+
     /// The width of a packed panel of this many columns.
     #[inline(always)]
     pub fn padded(&self, columns: usize) -> usize {

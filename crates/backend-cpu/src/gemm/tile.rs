@@ -1,12 +1,12 @@
 //! The register tile: the one loop in which the multiplications happen.
 
-use std::hint::black_box;
 use std::{array, ptr};
 
 use fearless_simd::prelude::*;
 use quadrel_graph::pieces;
 
-use crate::simd::{Isa, math, prefetch};
+use super::touches::Touches;
+use crate::simd::{Isa, opaque, prefetch};
 
 /// Every tile height divides this.
 pub const ROW_GRAIN: usize = 24;
@@ -32,9 +32,7 @@ pub struct Strip<'a> {
     pub c_stride: usize,
     /// Whether to go on from the sums in `c`. The order of additions is then the same however depth is cut.
     pub resume: bool,
-    /// One value for each column, or null.
-    pub bias: *const f32,
-    pub relu: bool,
+    pub touches: Touches<*const f32>,
     /// This strip of each matrix that the epilogue will touch. Fetching them hides behind the multiplications.
     pub wanted: &'a [*const f32],
     pub wanted_stride: usize,
@@ -43,8 +41,8 @@ pub struct Strip<'a> {
 impl Strip<'_> {
     /// One of no depth, which leaves `c` as it is.
     pub fn of([rows, columns]: [usize; 2], c: *mut f32, c_stride: usize) -> Self {
-        let (a, b, bias) = (ptr::null(), ptr::null(), ptr::null());
-        let (depth, a_strides, b_stride, relu, wanted, wanted_stride, a_rows) = Default::default();
+        let (a, b) = (ptr::null(), ptr::null());
+        let (depth, a_strides, b_stride, touches, wanted, wanted_stride, a_rows) = Default::default();
         Self {
             rows,
             columns,
@@ -58,8 +56,7 @@ impl Strip<'_> {
             c,
             c_stride,
             resume: true,
-            bias,
-            relu,
+            touches,
             wanted,
             wanted_stride,
         }
@@ -127,6 +124,11 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         };
     }
 
+    if let Touches { residual, stride, .. } = strip.touches
+        && !residual.is_null()
+    {
+        each!(|row, vector| prefetch(residual.wrapping_add((first + row) * stride + vector * S::LANES)));
+    }
     for &matrix in strip.wanted {
         each!(|row, vector| prefetch(
             matrix.wrapping_add((first + row) * strip.wanted_stride + vector * S::LANES)
@@ -142,8 +144,8 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
             [] => array::from_fn(|row| (first + row) * a_row),
             listed => *listed.as_ptr().add(first).cast(),
         };
-        // Hidden from the optimizer, which would otherwise derive each row's address from the last, in series.
-        let a: [_; ROWS] = black_box(array::from_fn(|row| strip.a.wrapping_add(starts[row])));
+        // Left to itself, the optimizer derives each row's address from the last, or advances them all at each step.
+        let a: [_; ROWS] = array::from_fn(|row| strip.a.wrapping_add(starts[row]).map_addr(opaque));
         let mut b = strip.b;
         for &(mut at) in strip.runs {
             for _ in 0..strip.depth {
@@ -153,16 +155,10 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
                 }
                 each!(|row, vector| sums[row][vector] =
                     simd.splat(*a[row].add(at)).mul_add(across[vector], sums[row][vector]));
-                (at, b) = (at + a_depth, b.wrapping_add(b_stride));
+                (at, b) = (opaque(at + a_depth), b.wrapping_add(b_stride));
             }
         }
-        if !strip.bias.is_null() {
-            each!(|row, vector| sums[row][vector] +=
-                simd.load_first(lanes(vector), strip.bias.add(vector * S::LANES)));
-        }
-        if strip.relu {
-            each!(|row, vector| sums[row][vector] = math::relu(simd, sums[row][vector]));
-        }
+        strip.touches.apply(simd, &mut sums, |row, vector| [first + row, vector * S::LANES, lanes(vector)]);
         each!(|row, vector| simd.store_first(lanes(vector), c(row, vector), sums[row][vector]));
     }
     ROWS

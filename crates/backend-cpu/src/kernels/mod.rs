@@ -12,7 +12,7 @@ mod top_k;
 pub use self::copy::{concat, materialize, paste, spread, transposes};
 pub use self::cumsum::cumsum;
 pub use self::index::{gather, scatter};
-pub use self::reduce::reduce;
+pub use self::reduce::{Input, fold, reduce};
 pub use self::runs::Runs;
 pub use self::shares::Shares;
 pub use self::softmax::softmax;

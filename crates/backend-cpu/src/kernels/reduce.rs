@@ -11,7 +11,7 @@ use quadrel_graph::{DType, NodeId, Reduction, pieces};
 use crate::chain::{BLOCK, Chain, Compiler, Mode};
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Split, Step};
-use crate::simd::{Isa, MAX_LANES, MAX_VECTORS, math, with_isa};
+use crate::simd::{Isa, MAX_LANES, MAX_VECTORS, MAX_WIDTH, math, with_isa};
 
 /// The length of a segment when the axis is not the innermost. When it is, a segment is a [`BLOCK`].
 const SEGMENT_ROWS: usize = 256;
@@ -36,12 +36,20 @@ pub fn fold(
 ) {
     let kernels = with_isa!(lowering.level(), S => Kernels::new::<S>(op, lowering.dtype(id)));
     loop {
-        let segments = Split { count: len, each: if inner == 1 { BLOCK } else { SEGMENT_ROWS } };
+        // Narrow rows are taken several at a time, as one that fills the registers.
+        let joined = if inner > 1 && len > 2 * SEGMENT_ROWS {
+            (MAX_WIDTH >> inner.trailing_zeros().min(6)).min(1 << len.trailing_zeros())
+        } else {
+            1
+        };
+        let joined = joined.min((4 * MAX_WIDTH / inner).next_power_of_two());
+        let (rows, inner) = (len / joined, inner * joined);
+        let segments = Split { count: rows, each: if inner == 1 { BLOCK } else { SEGMENT_ROWS } };
         let results = segments.parts().max(1);
         let bytes = outer * results * inner * size_of::<f32>();
-        let to = if results == 1 { lowering.home(id) } else { lowering.temporary(bytes) };
+        let to = if results * joined == 1 { lowering.home(id) } else { lowering.temporary(bytes) };
 
-        let count = outer * len * inner;
+        let count = outer * rows * inner;
         let (cycles, scratch_bytes) = match &input {
             Input::Memory(_) => (0, 0),
             Input::Chain(chain) => (chain.cycles(count), chain.scratch_bytes + BLOCK * size_of::<f32>()),
@@ -50,10 +58,10 @@ pub fn fold(
         let bands = Split { count: inner, each: BLOCK };
         let pieces = Split::new(outer * results * bands.parts(), lowering.parts(cycles), 1);
         lowering.emit(Reduce { input, to, segments, bands, pieces, kernels }, cycles, scratch_bytes);
-        if results == 1 {
+        if results * joined == 1 {
             return;
         }
-        (input, len) = (Input::Memory(to), results);
+        (input, len) = (Input::Memory(to), results * joined);
     }
 }
 

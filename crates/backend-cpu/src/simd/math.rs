@@ -27,7 +27,7 @@ pub fn polynomial<S: Isa, V: SimdFloat<S>, const N: usize>(
 
 /// Unlike `min` and `max`, these leave a NaN as it is on every instruction set.
 #[inline(always)]
-fn at_most<S: Isa>(simd: S, x: S::f32s, limit: f32) -> S::f32s {
+pub fn at_most<S: Isa>(simd: S, x: S::f32s, limit: f32) -> S::f32s {
     x.simd_gt(limit).select(simd.splat(limit), x)
 }
 

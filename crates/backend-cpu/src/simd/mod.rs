@@ -94,6 +94,30 @@ macro_rules! with_isa {
 }
 pub(crate) use with_isa;
 
+/// `for $index in 0..$count`, for a constant count of at most 6, where the body is too long for the optimizer to unroll.
+/// Only then do the arrays that it indexes stay in registers.
+macro_rules! unrolled {
+    ($index:ident < $count:expr => $body:block) => {
+        $crate::simd::unrolled!($index < $count => $body; 0 1 2 3 4 5)
+    };
+    ($index:ident < $count:expr => $body:block; $($value:literal)*) => {{$(
+        let $index: usize = $value;
+        if $index < $count $body
+    )*}};
+}
+pub(crate) use unrolled;
+
+/// `value`, of which the optimizer then knows nothing. Unlike `black_box`, it stays in its register.
+#[inline(always)]
+pub fn opaque(#[allow(unused_mut, reason = "only some targets have `asm!`")] mut value: usize) -> usize {
+    // SAFETY: it has no instruction.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    value
+}
+
 /// Starts to bring a cache line into L2. It is only a hint, and nothing where Rust has no stable way to give it.
 #[inline(always)]
 pub fn prefetch(_address: *const f32) {

@@ -5,12 +5,11 @@ use quadrel_graph::passes::Kernel;
 use quadrel_graph::{Conv, NodeId, Role};
 
 use super::walk::{Side, Stretch, Walk, blocks};
-use crate::chain::Chain;
-use crate::gemm::{Epilogue, Reach};
+use crate::gemm::{Epilogue, Planned, Reach};
 use crate::kernels::Shares;
 use crate::lower::Lowering;
-use crate::plan::{Frame, Place, Regions, Split, Step};
-use crate::simd::{Isa, math, with_isa};
+use crate::plan::{Frame, Place, Split, Step};
+use crate::simd::{Isa, with_isa};
 
 /// The convolution or its transpose. Returns the nodes of the kernel's chain that it leaves undone.
 pub fn depthwise<'a>(
@@ -25,27 +24,17 @@ pub fn depthwise<'a>(
         (_, inputs) => (Side::Output, inputs),
     };
     let walk = Walk::new(&conv.sweeps, side, shape[0], channels);
-    let Epilogue { bias, relu, product, chain, unfused } =
-        Epilogue::new(lowering, id, kernel, channels, Reach::Rows);
-    let stays_hot = chain.is_some() && !kernel.stored.contains(&product);
-
-    let mut scratch = Regions { bytes: chain.as_ref().map_or(0, |chain| chain.scratch_bytes) };
-    let [hot_at, taps_at] = [walk.piece_pixels() * channels * size_of::<f32>(), walk.scratch_bytes()]
-        .map(|bytes| scratch.take(bytes));
-    let cycles = walk.cycles(lowering.level(), channels)
-        + chain.as_ref().map_or(0, |chain| chain.cycles(shape.count()));
+    let Planned { epilogue, mut scratch, cycles, unfused } =
+        Epilogue::plan(lowering, id, kernel, Reach::Rows, Some(walk.piece_pixels()));
+    let cycles = cycles + walk.cycles(lowering.level(), channels);
     let step = Depthwise {
         source,
         weights,
-        result: (!stays_hot).then(|| lowering.home(product)),
         pieces: Split::new(walk.count(), lowering.parts(cycles), 1),
+        taps_at: scratch.take(walk.scratch_bytes()),
         walk,
         channels,
-        bias,
-        relu,
-        chain,
-        hot_at,
-        taps_at,
+        epilogue,
         kernel: with_isa!(lowering.level(), S => Depthwise::convolve::<S>),
     };
     lowering.emit(step, cycles, scratch.bytes);
@@ -55,18 +44,13 @@ pub fn depthwise<'a>(
 struct Depthwise {
     source: Place,
     weights: Place,
-    /// `None` if only the chain needs it, and it never leaves scratch.
-    result: Option<Place>,
     walk: Walk,
     pieces: Split,
     channels: usize,
-    bias: Option<Place>,
-    relu: bool,
-    chain: Option<Chain>,
-    /// Offsets in scratch.
-    hot_at: usize,
+    epilogue: Epilogue,
+    /// In scratch.
     taps_at: usize,
-    kernel: unsafe fn(&Self, Frame<'_>, usize, *mut f32),
+    kernel: unsafe fn(&Self, Frame<'_>, usize),
 }
 
 impl Step for Depthwise {
@@ -76,16 +60,10 @@ impl Step for Depthwise {
 
     unsafe fn run(&self, frame: Frame<'_>, task: usize) {
         for piece in self.pieces.range(task) {
-            let pixels = self.walk.pixels(piece);
-            let elements = pixels.start * self.channels..pixels.end * self.channels;
-            let stored = self.result.map(|result| frame.at::<f32>(result).wrapping_add(elements.start));
-            let results = stored.unwrap_or(frame.scratch(self.hot_at));
-            // SAFETY: the caller's promise; the piece is this task's own, and scratch holds one.
+            // SAFETY: the caller's promise; the piece is this task's own.
             unsafe {
-                (self.kernel)(self, frame, piece, results.wrapping_sub(elements.start));
-                if let Some(chain) = &self.chain {
-                    chain.run_linked(frame, elements, results);
-                }
+                (self.kernel)(self, frame, piece);
+                self.epilogue.finish(frame, self.walk.pixels(piece), 0..self.channels);
             }
         }
     }
@@ -93,15 +71,16 @@ impl Step for Depthwise {
 
 impl Depthwise {
     /// # Safety
-    /// As for [`Step::run`]. `results` is where the batch would start, and has room for this piece of it.
+    /// As for [`Step::run`].
     #[expect(
         clippy::needless_range_loop,
         reason = "constant ranges unroll, which keeps the sums in registers"
     )]
-    unsafe fn convolve<S: Isa>(&self, frame: Frame<'_>, piece: usize, results: *mut f32) {
-        let Self { channels, relu, .. } = *self;
+    unsafe fn convolve<S: Isa>(&self, frame: Frame<'_>, piece: usize) {
+        let (channels, first_pixel) = (self.channels, self.walk.pixels(piece).start);
         let (source, weights) = (frame.at::<f32>(self.source), frame.at::<f32>(self.weights));
-        let bias = self.bias.map(|bias| frame.at::<f32>(bias));
+        let (results, touches) =
+            (self.epilogue.target(frame, first_pixel, 0), self.epilogue.touches.at(frame, first_pixel, 0));
         // SAFETY: the walk names only pixels of the two sides and taps of the window.
         unsafe {
             S::enter(
@@ -112,11 +91,11 @@ impl Depthwise {
                         frame.scratch(self.taps_at),
                         #[inline(always)]
                         |Stretch { image, first, count, steps, taps }| {
-                            let [step, source_step] = [steps[0] * channels, steps[1] * channels];
+                            let (first, source_step) = (image[0] + first - first_pixel, steps[1] * channels);
                             blocks!(S, count, channels, |N, pixel, channel, lanes| {
                                 let from =
                                     source.wrapping_add(image[1] * channels + pixel * source_step + channel);
-                                let mut sums = [simd.splat(0.0); N];
+                                let mut sums = [[simd.splat(0.0)]; N];
                                 for tap in taps {
                                     let weight =
                                         simd.load_first(lanes, weights.add(tap.index * channels + channel));
@@ -125,17 +104,13 @@ impl Depthwise {
                                             lanes,
                                             from.add(tap.source * channels + at * source_step),
                                         );
-                                        sums[at] = x.mul_add(weight, sums[at]);
+                                        sums[at][0] = x.mul_add(weight, sums[at][0]);
                                     }
                                 }
-                                let to = results
-                                    .wrapping_add((image[0] + first) * channels + pixel * step + channel);
+                                let row = |at: usize| first + (pixel + at) * steps[0];
+                                touches.apply(simd, &mut sums, |at, _| [row(at), channel, lanes]);
                                 for at in 0..N {
-                                    if let Some(bias) = bias {
-                                        sums[at] += simd.load_first(lanes, bias.add(channel));
-                                    }
-                                    let sum = if relu { math::relu(simd, sums[at]) } else { sums[at] };
-                                    simd.store_first(lanes, to.add(at * step), sum);
+                                    simd.store_first(lanes, results.row(row(at)).add(channel), sums[at][0]);
                                 }
                             });
                         },

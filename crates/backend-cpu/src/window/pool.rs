@@ -2,9 +2,9 @@
 
 use fearless_simd::prelude::*;
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{NodeId, Op, Sweeps, pieces};
+use quadrel_graph::{NodeId, Op, Sweeps};
 
-use super::walk::{Side, Stretch, Walk};
+use super::walk::{Side, Stretch, Walk, blocks};
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Split, Step};
 use crate::simd::{Isa, with_isa};
@@ -86,27 +86,34 @@ unsafe fn largest<S: Isa, const WINNERS: bool>(
         S::enter(
             #[inline(always)]
             |simd| {
-                for pixel in 0..count {
-                    for vector in pieces(0..channels, S::LANES) {
-                        let (lanes, moved) = (vector.len(), pixel * steps[1]);
-                        let from = images.add((image[1] + moved) * channels + vector.start);
-                        let mut best = simd.load_first(lanes, from.add(taps[0].source * channels));
-                        let mut winner = S::i32s::splat(simd, taps[0].source as i32);
-                        for tap in &taps[1..] {
-                            let x = simd.load_first(lanes, from.add(tap.source * channels));
-                            let stays = x.simd_le(best) | best.is_nan();
-                            best = stays.select(best, x);
-                            winner = stays.select(winner, S::i32s::splat(simd, tap.source as i32));
-                        }
-                        let at = (image[0] + first + pixel) * channels + vector.start;
-                        if !values.is_null() {
-                            simd.store_first(lanes, values.add(at), best);
-                        }
-                        if WINNERS {
-                            simd.store_first(lanes, winners.add(at), (winner + moved as i32).bitcast());
+                let source_step = steps[1] * channels;
+                blocks!(S, count, channels, |N, pixel, channel, lanes| {
+                    let from = images.add(image[1] * channels + pixel * source_step + channel);
+                    let mut best =
+                        [(simd.splat(f32::NEG_INFINITY), S::i32s::splat(simd, taps[0].source as i32)); N];
+                    for tap in taps {
+                        for (at, (value, winner)) in best.iter_mut().enumerate() {
+                            let x =
+                                simd.load_first(lanes, from.add(tap.source * channels + at * source_step));
+                            let stays = x.simd_le(*value) | value.is_nan();
+                            *value = stays.select(*value, x);
+                            *winner = stays.select(*winner, S::i32s::splat(simd, tap.source as i32));
                         }
                     }
-                }
+                    for (at, (value, winner)) in best.into_iter().enumerate() {
+                        let to = (image[0] + first + pixel + at) * channels + channel;
+                        if !values.is_null() {
+                            simd.store_first(lanes, values.add(to), value);
+                        }
+                        if WINNERS {
+                            simd.store_first(
+                                lanes,
+                                winners.add(to),
+                                (winner + ((pixel + at) * steps[1]) as i32).bitcast(),
+                            );
+                        }
+                    }
+                });
             },
         );
     }
@@ -125,20 +132,21 @@ unsafe fn return_to_winners<S: Isa>(
         S::enter(
             #[inline(always)]
             |simd| {
-                for pixel in 0..count {
-                    for vector in pieces(0..channels, S::LANES) {
-                        let (lanes, own, mut sum) = (vector.len(), first + pixel * steps[0], simd.splat(0.0));
-                        for tap in taps {
-                            let at = (image[1] + tap.source + pixel) * channels + vector.start;
-                            let won = simd
-                                .load_first(lanes, winners.add(at))
-                                .bitcast::<S::i32s>()
-                                .simd_eq(own as i32);
-                            sum = won.select(sum + simd.load_first(lanes, values.add(at)), sum);
+                blocks!(S, count, channels, |N, pixel, channel, lanes| {
+                    let (own, mut sums) = (|at: usize| first + (pixel + at) * steps[0], [simd.splat(0.0); N]);
+                    for tap in taps {
+                        for (at, sum) in sums.iter_mut().enumerate() {
+                            let from = (image[1] + tap.source + pixel + at) * channels + channel;
+                            let winner = simd.load_first(lanes, winners.add(from)).bitcast::<S::i32s>();
+                            *sum = winner
+                                .simd_eq(own(at) as i32)
+                                .select(*sum + simd.load_first(lanes, values.add(from)), *sum);
                         }
-                        simd.store_first(lanes, images.add((image[0] + own) * channels + vector.start), sum);
                     }
-                }
+                    for (at, sum) in sums.into_iter().enumerate() {
+                        simd.store_first(lanes, images.add((image[0] + own(at)) * channels + channel), sum);
+                    }
+                });
             },
         );
     }

@@ -113,6 +113,7 @@ impl<'a> Lowering<'a> {
             Op::Gather(indexing) => self.gather(id, indexing),
             Op::Scatter { indexing, add } => self.scatter(id, indexing, add),
             Op::Softmax { log } => self.softmax(id, log),
+            Op::Native(_) => unreachable!("this backend has none"),
             Op::Input(_) | Op::Fill(..) | Op::Iota(_) => unreachable!("leaves are never computed"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
                 unreachable!("chained")

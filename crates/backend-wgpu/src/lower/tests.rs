@@ -93,7 +93,7 @@ fn windows(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
         let input = tensor([&[2], &[depth * groups]], |it| it.input);
         let kernel = tensor([&[], &[depth, filters]], |it| it.size);
         let output = tensor([&[2], &[filters]], |it| it.output);
-        let conv = |gives| Op::Conv(Conv { sweeps: sweeps.clone(), groups, gives, panels: None });
+        let conv = |gives| Op::Conv(Conv { sweeps: sweeps.clone(), groups, gives });
         cases.extend([
             (conv(Role::Output), vec![input, kernel]),
             (conv(Role::Input), vec![kernel, output]),

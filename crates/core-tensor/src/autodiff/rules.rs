@@ -16,7 +16,9 @@ pub fn gradient(op: &Op, inputs: &[Tensor], index: usize, y: &Tensor, dy: &Tenso
     let x = &inputs[index];
     let constant = |index: usize| inputs[index].stop_gradient();
     Some(match op {
-        Op::Input(_) | Op::Fill(..) | Op::Iota(_) | Op::Compare(_) | Op::TopK { .. } => return None,
+        Op::Input(_) | Op::Fill(..) | Op::Iota(_) | Op::Compare(_) | Op::TopK { .. } | Op::Native(_) => {
+            return None;
+        }
         Op::Unary(op) => unary(*op, x, y, dy)?,
         Op::Binary(op) => sum_to(binary(*op, &inputs[0], &inputs[1], index == 0, y, dy)?, x.shape()),
         Op::Select if index == 1 => sum_to(constant(0).select(dy, 0.0), x.shape()),

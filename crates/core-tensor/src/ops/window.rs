@@ -137,11 +137,7 @@ impl Tensor {
         let place = |_, len, sweep| window.padding.over(len, sweep);
         let sweeps = or_misused!(self, window.sweeps(self, ("kernel_size", sizes), &[1], place));
         let groups = (self.dim(-1) / channels).max(1);
-        apply(
-            &self.device,
-            Op::Conv(Conv { sweeps, groups, gives: Role::Output, panels: None }),
-            &[self, kernel],
-        )
+        apply(&self.device, Op::Conv(Conv { sweeps, groups, gives: Role::Output }), &[self, kernel])
     }
 
     /// Convolves each channel on its own with a `[...sizes, channels, multiplier]` kernel, giving `multiplier`
@@ -168,11 +164,7 @@ impl Tensor {
         let place =
             |axis: usize, len, sweep| window.padding.back_to(len, output_padding.map(|it| it[axis]), sweep);
         let sweeps = or_misused!(self, window.sweeps(self, ("kernel_size", sizes), &[1], place));
-        apply(
-            &self.device,
-            Op::Conv(Conv { sweeps, groups: 1, gives: Role::Input, panels: None }),
-            &[kernel, self],
-        )
+        apply(&self.device, Op::Conv(Conv { sweeps, groups: 1, gives: Role::Input }), &[kernel, self])
     }
 
     /// The largest element under each window, or NaN if there is one. Padding does not count, and the first of
@@ -190,7 +182,7 @@ impl Tensor {
         let sums = |x: &Self| {
             let (sizes, groups) = (sweeps.lengths(|sweep| sweep.size), x.dim(-1));
             let ones = Self::ones([&sizes[..], &[1, groups]].concat(), &self.device);
-            let conv = Conv { sweeps: sweeps.clone(), groups, gives: Role::Output, panels: None };
+            let conv = Conv { sweeps: sweeps.clone(), groups, gives: Role::Output };
             apply(&self.device, Op::Conv(conv), &[x, &ones])
         };
         if sweeps.0.iter().all(|sweep| sweep.before == 0 && sweep.reach() <= sweep.input) {

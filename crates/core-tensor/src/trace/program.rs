@@ -38,7 +38,7 @@ pub struct Binding {
 impl Program {
     pub fn compile(recording: Recording, preludes: &Preludes) -> Result<Self> {
         let Recording { device, graph, held } = &recording;
-        let (prelude_graphs, graph) = split_prelude(&simplify(&device.backend().prepare(graph.clone())?));
+        let (prelude_graphs, graph) = split_prelude(&simplify(&device.backend().prepare(simplify(graph))?));
         let mut updated = vec![false; graph.nodes().len()];
         graph.updates().iter().for_each(|update| updated[update.input] = true);
         let (mut used, mut arguments) = (Vec::new(), Vec::new());

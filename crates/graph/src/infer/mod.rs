@@ -107,6 +107,9 @@ impl Op {
             (Self::Unpool(sweeps), [winners, values]) => window::unpool(sweeps, winners, values),
             (&Self::Attention(attention), _) => sequence::attention(attention, inputs),
             (&Self::Recurrent(recurrent), [_, _, _, _, _]) => sequence::recurrent(recurrent, inputs),
+            (Self::Native(native), _) => {
+                native.0.infer(inputs).ok_or_else(|| "the inputs do not suit it".into())
+            }
             _ => Err(format!("cannot take {} inputs", inputs.len())),
         }
     }

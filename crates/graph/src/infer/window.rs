@@ -2,10 +2,7 @@ use super::{FLOAT, Inferred, common_type, indexable};
 use crate::{Conv, DType, Role, Shape, Spec, Sweep, Sweeps};
 
 pub fn conv(conv: &Conv, inputs: [&Spec; 2]) -> Inferred {
-    let Conv { sweeps, groups, gives, panels } = conv;
-    if let Some(filters) = *panels {
-        return packed(conv, filters, inputs);
-    }
+    let Conv { sweeps, groups, gives } = conv;
     check(sweeps, &inputs)?;
     let shape_of = |role| inputs[usize::from(gives.others()[1] == role)].shape.clone();
     let last = |role| shape_of(role)[sweeps.0.len() + 1];
@@ -30,21 +27,6 @@ pub fn conv(conv: &Conv, inputs: [&Spec; 2]) -> Inferred {
         ensure!(shape_of(role) == wanted(role), "{} must have shape {}", shape_of(role), wanted(role));
     }
     Ok(Spec::new(wanted(*gives), common_type(&inputs, FLOAT)?))
-}
-
-fn packed(packed: &Conv, filters: usize, [x, kernel]: [&Spec; 2]) -> Inferred {
-    let (Conv { sweeps, groups, .. }, channels) = (packed, x.shape.last().copied().unwrap_or(0));
-    let plain: Shape =
-        sweeps.0.iter().map(|sweep| sweep.size).chain([channels / groups.max(&1), filters]).collect();
-    let output = conv(&Conv { panels: None, ..packed.clone() }, [x, &Spec::new(&plain, kernel.dtype)])?;
-    let fits = |[panels, depth, width]: [usize; 3]| {
-        depth * filters == plain.count() && width > 0 && panels == groups * (filters / groups).div_ceil(width)
-    };
-    ensure!(
-        packed.gives == Role::Output && kernel.shape[..].try_into().is_ok_and(fits),
-        "the panels do not make {plain}"
-    );
-    Ok(output)
 }
 
 pub fn max_pool(sweeps: &Sweeps, winners: bool, x: &Spec) -> Inferred {

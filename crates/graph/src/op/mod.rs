@@ -1,4 +1,5 @@
 mod attention;
+mod native;
 mod recurrent;
 mod window;
 
@@ -6,6 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 pub use self::attention::{Attention, AttentionPart};
+pub use self::native::{Native, NativeOp};
 pub use self::recurrent::{CellKind, Recurrent, RecurrentPart, Squash};
 pub use self::window::{Conv, Role, Sweep, Sweeps};
 use crate::{DType, Dims, Scalar, Shape};
@@ -94,6 +96,8 @@ pub enum Op {
     Attention(Attention),
     /// Likewise.
     Recurrent(Recurrent),
+    /// One that a backend made for itself.
+    Native(Native),
 }
 
 impl Op {
@@ -105,6 +109,14 @@ impl Op {
     /// Whether the output is the input read through other strides.
     pub fn is_view(&self) -> bool {
         matches!(self, Self::Reshape(_) | Self::Broadcast(_) | Self::Transpose(_) | Self::Slice(_))
+    }
+
+    /// Whether its kernel can run the chain that reads it, on results that have not left the cache.
+    pub fn takes_epilogue(&self) -> bool {
+        match self {
+            Self::Native(native) => native.0.takes_epilogue(),
+            _ => matches!(self, Self::MatMul(_) | Self::Conv(_)),
+        }
     }
 
     /// What it has in common with its siblings: the other results that one kernel gives from the same inputs.
@@ -162,6 +174,7 @@ impl fmt::Display for Op {
             Self::Attention(_) => "attention_gradient",
             Self::Recurrent(it) if it.part.is_gradient() => "recurrent_gradient",
             Self::Recurrent(_) => "recurrent",
+            Self::Native(native) => native.0.name(),
         };
         f.write_str(name)
     }

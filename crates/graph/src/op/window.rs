@@ -72,9 +72,6 @@ pub struct Conv {
     pub groups: usize,
     /// What is computed.
     pub gives: Role,
-    /// The number of filters, if the kernel is `[panels, taps * channels / groups, width]`: each group's filters, cut into
-    /// zero-padded panels. Only a backend asks for that, of itself, and only to give the output.
-    pub panels: Option<usize>,
 }
 
 /// A tensor of a convolution. Each is the gradient, with respect to itself, of one sum of products of all three.

@@ -50,7 +50,7 @@ pub fn fuse(views: &Views, limit: usize) -> Vec<Kernel> {
     for &id in &computed {
         let node = &views.graph[id];
         match (&node.op, node.op.family()) {
-            (Op::MatMul(_) | Op::Conv(_), _) => fuser.attach_epilogue(id),
+            (op, _) if op.takes_epilogue() => fuser.attach_epilogue(id),
             (Op::Reduce(..), _) => fuser.attach_producer(id),
             (_, Some(family)) => {
                 fuser.attach_sibling(id, *eldest.entry((family, &node.inputs)).or_insert(id))
@@ -76,6 +76,8 @@ struct Fuser<'a> {
     kernel_of: Vec<usize>,
     /// One for each node, empty once merged into another.
     kernels: Vec<Kernel>,
+    /// For each kernel, whether it is a chain that exists only to be reduced.
+    is_reduced: Vec<bool>,
 }
 
 impl<'a> Fuser<'a> {
@@ -93,7 +95,7 @@ impl<'a> Fuser<'a> {
         views.graph.outputs.iter().chain(updated).for_each(|&id| is_result[id] = true);
         let (depth, kernel_of, kernels) =
             (vec![0; count], (0..count).collect(), vec![Kernel::default(); count]);
-        Self { views, readers, is_result, depth, kernel_of, kernels }
+        Self { views, readers, is_result, depth, kernel_of, kernels, is_reduced: vec![false; count] }
     }
 
     /// Gives a node its depth and its kernel, once its readers have theirs.
@@ -113,11 +115,26 @@ impl<'a> Fuser<'a> {
         chains.sort_unstable();
         chains.dedup();
         let members = chains.iter().flat_map(|&chain| &self.kernels[chain].chain).chain([&id]);
-        if members.map(|&member| 1 + self.views.graph[member].inputs.len()).sum::<usize>() > limit {
+        let too_long =
+            members.map(|&member| 1 + self.views.graph[member].inputs.len()).sum::<usize>() > limit;
+        // If this node is stored anyway, joining a chain that could be folded away would store that chain's end too.
+        let spoils = |&chain: &usize| self.is_reduced[chain] && !self.is_private(id, chain);
+        if too_long || chains.iter().any(spoils) {
             self.depth[id] += 1;
         } else {
+            let reduces = |reader: &Reader| matches!(self.views.graph[reader.node].op, Op::Reduce(..));
+            self.is_reduced[id] = match chains[..] {
+                [] => !self.is_result[id] && matches!(&self.readers[id][..], [only] if reduces(only)),
+                [only] => self.is_reduced[only],
+                _ => false,
+            };
             chains.into_iter().for_each(|chain| self.merge(chain, id));
         }
+    }
+
+    /// Whether only this kernel reads the node.
+    fn is_private(&self, id: NodeId, kernel: usize) -> bool {
+        !self.is_result[id] && self.readers[id].iter().all(|reader| self.kernel_of[reader.node] == kernel)
     }
 
     /// Joins a matrix product to the chain that reads it first.

@@ -1,12 +1,13 @@
 use rustc_hash::FxHashMap;
 
-use crate::{Binary, DType, Graph, MatMul, Node, NodeId, Op, Rhs, Scalar, Unary};
+use crate::{Binary, Compare, DType, Graph, MatMul, Node, NodeId, Op, Rhs, Scalar, Unary};
 
 /// Folds constants, drops operations that do nothing or are not needed, and computes repeated ones once.
 pub fn simplify(graph: &Graph) -> Graph {
     let mut seen = FxHashMap::default();
     let simplified = graph.rewrite(|graph, _, mut node| {
         absorb_views(graph, &mut node);
+        cap_with_minimum(graph, &mut node);
         if let Some(same) = unchanged_input(graph, &node) {
             return Ok(same);
         }
@@ -39,6 +40,18 @@ fn absorb_views(graph: &Graph, node: &mut Node) {
             *layout = MatMul::transposing(transposed[0], transposed[1]);
         }
         _ => {}
+    }
+}
+
+/// `select(x >= limit, limit, x)`, written so for its gradient, is a minimum.
+fn cap_with_minimum(graph: &Graph, node: &mut Node) {
+    if let (Op::Select, &[reached, limit, x]) = (&node.op, &node.inputs[..])
+        && fill(graph, limit).is_some_and(|limit| limit > 0.0)
+        && node.spec.dtype.is_float()
+        && graph[reached].op == Op::Compare(Compare::GreaterEqual)
+        && graph[reached].inputs[..] == [x, limit]
+    {
+        (node.op, node.inputs) = (Op::Binary(Binary::Minimum), [x, limit][..].into());
     }
 }
 

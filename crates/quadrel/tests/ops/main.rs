@@ -3,6 +3,7 @@
 mod functions;
 mod gradients;
 mod harness;
+mod optimizations;
 mod programs;
 mod results;
 mod sequences;

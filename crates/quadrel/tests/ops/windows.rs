@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 use quadrel::prelude::{Cpu, DType, Device, Tensor};
-use quadrel::{Padding, Window, checked};
+use quadrel::{Padding, Replayer, Window, checked};
 
-use crate::harness::{DEVICES, Host, check, check_with_gradients};
+use crate::harness::{DEVICES, Host, check, check_with_gradients, upload};
 use crate::support::{assert_mentions, seeded, values};
 
 /// A batch of images, and a window that fits them.
@@ -109,6 +109,31 @@ fn large_convolutions_are_cut_into_blocks() {
         check_with_gradients(&format!("{image:?} by {kernel:?}"), &inputs, 2e-4, |x| {
             x[0].conv(&x[1], &window)
         });
+    }
+}
+
+#[test]
+fn winograd_tiles_cover_ragged_images() {
+    let same = Window::new().padding(Padding::Same);
+    for (image, filters, window) in [
+        ([2, 13, 14, 16], 16, same.clone()),
+        ([3, 11, 9, 21], 70, Window::new()),
+        ([1, 7, 6, 70], 40, same.clone()),
+        ([1, 5, 130, 16], 24, same.clone()),
+    ] {
+        let inputs = [
+            Host::floats(&image, 1),
+            Host::floats(&[filters], 3),
+            Host::floats(&[3, 3, image[3], filters], 2),
+        ];
+        let (what, conv) = (format!("{image:?} to {filters}"), |x: &[Tensor]| x[0].conv(&x[2], &window));
+        check_with_gradients(&what, &inputs, 2e-4, |x| conv(x) + &x[1]);
+        check(&what, &inputs, 2e-4, |x| (conv(x) + &x[1]).relu().minimum(6.0).tanh());
+
+        let device = Device::new(Cpu::default());
+        let (replayer, x) = (Replayer::default(), upload(&inputs, &device));
+        replayer.call(&x.iter().collect::<Vec<_>>(), |x| Ok(x[0].conv(x[2], &window).into())).unwrap();
+        assert!(replayer.explain().contains("winograd"), "{what}: {}", replayer.explain());
     }
 }
 

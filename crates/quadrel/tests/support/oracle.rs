@@ -164,7 +164,7 @@ fn taps(sweeps: &Sweeps, place: &[usize]) -> Vec<[usize; 2]> {
 }
 
 /// Visits every product of an input, a weight and an output, and adds two of its factors to the third.
-fn convolve(Conv { sweeps, groups, gives, .. }: &Conv, inputs: &[&Array], spec: &Spec) -> Vec<f64> {
+fn convolve(Conv { sweeps, groups, gives }: &Conv, inputs: &[&Array], spec: &Spec) -> Vec<f64> {
     let [first, second] = gives.others().map(|role| role as usize);
     let mut shapes = [&spec.shape; 3];
     (shapes[first], shapes[second]) = (&inputs[0].spec.shape, &inputs[1].spec.shape);
@@ -213,7 +213,7 @@ fn element(op: &Op, inputs: &[&Array], index: &[usize]) -> f64 {
     let integers = inputs.first().is_some_and(|input| input.spec.dtype != DType::F32);
     match *op {
         Op::Input(_) | Op::Reshape(_) | Op::Paste(_) | Op::Gather(_) | Op::Scatter { .. } => unreachable!(),
-        Op::Conv(_) | Op::Unpool(_) => unreachable!(),
+        Op::Conv(_) | Op::Unpool(_) | Op::Native(_) => unreachable!(),
         Op::Attention(_) | Op::Recurrent(_) => unreachable!("it has no kernel, so it gets the formula"),
         Op::MaxPool { ref sweeps, winners } => {
             let [_, pixels, channels] = inputs[0].spec.shape.around(1..index.len() - 1);

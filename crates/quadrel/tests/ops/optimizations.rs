@@ -1,0 +1,93 @@
+//! What plans do only to whole models or to large tensors, against the same operations run one by one.
+
+use quadrel::prelude::{Cpu, Device, Tensor};
+use quadrel::{Padding, Replayer, Window};
+
+use crate::harness::{Host, gradients_of, upload};
+use crate::support::{assert_within, bits, values};
+
+/// Replays `function` of the first input, with the others held like weights, and returns what its plan says of itself.
+///
+/// The result may differ from the eager one by `rounding` of the largest element, but not with the number of threads.
+fn replay(inputs: &[Host], rounding: f64, function: impl Fn(&[Tensor]) -> Tensor) -> String {
+    let [(alone, plan), (few, _), (many, _)] = [1, 3, 24].map(|threads| {
+        let x = upload(inputs, &Device::new(Cpu::default().threads(threads).unwrap()));
+        let replayer = Replayer::default();
+        let traced = |first: &[&Tensor]| Ok(function(&[&[first[0].clone()], &x[1..]].concat()).into());
+        (replayer.call(&[&x[0]], traced).unwrap().remove(0), replayer.explain())
+    });
+    assert!(bits(&alone) == bits(&few) && bits(&alone) == bits(&many), "threads changed the result\n{plan}");
+    let want = values(&function(&upload(inputs, alone.device())));
+    let largest = want.iter().fold(0.0, |max: f64, value| max.max(value.abs()));
+    assert_within(&values(&alone), &want, 0.0, rounding * largest, &plan);
+    plan
+}
+
+fn hosts<const N: usize>(shapes: [&[usize]; N]) -> Vec<Host> {
+    shapes.into_iter().zip(1..).map(|(shape, seed)| Host::floats(shape, seed)).collect()
+}
+
+fn same() -> Window {
+    Window::new().padding(Padding::Same)
+}
+
+#[test]
+fn a_large_batch_goes_through_its_layers_in_chunks() {
+    let inputs = hosts([&[40, 32, 30, 3], &[3, 3, 3, 16], &[16], &[3, 3, 16, 20], &[20, 24]]);
+    let layers = |x: &[Tensor]| {
+        let pooled = (x[0].conv(&x[1], &same()) + &x[2]).relu().max_pool([2], &Window::new());
+        let wide = pooled.repeat(2, 1).conv(&x[3], &same().strides([1])).tanh();
+        Tensor::concat([wide.matmul(&x[4]).softmax(-1), wide.slice((.., .., .., 3..))], -1).unwrap()
+    };
+    assert!(replay(&inputs, 0.0, layers).contains("chunks of the batch"));
+    assert!(replay(&inputs, 2e-6, |x| gradients_of(x, layers)).contains("chunks of the batch"));
+}
+
+#[test]
+fn statistics_of_the_batch_come_between_pipelines() {
+    let inputs = hosts([&[48, 32, 32, 16], &[3, 3, 16, 16], &[16], &[16]]);
+    let unit = |x: &Tensor, weights: &[Tensor]| {
+        x.conv(&weights[0], &same())
+            .standardize([0, 1, 2], 1e-3, Some(&weights[1]), Some(&weights[2]))
+            .values
+            .tanh()
+    };
+    let plan = replay(&inputs, 1e-5, |x| gradients_of(x, |x| unit(&(unit(&x[0], &x[1..]) + &x[0]), &x[1..])));
+    assert!(plan.matches("chunks of the batch").count() >= 4, "{plan}");
+}
+
+#[test]
+fn rows_that_meet_are_never_cut_apart() {
+    let inputs = hosts([&[64, 96, 96], &[96]]);
+    replay(&inputs, 0.0, |x| (x[0].exp().flip(0) + &x[0]).cumsum(0).swap_axes(0, 1).softmax(-1) * &x[1]);
+    replay(&inputs, 0.0, |x| x[0].softmax(-1) - x[0].softmax(-1).slice(..1) + x[0].softmax(1).max(0));
+}
+
+#[test]
+fn scales_and_shifts_fold_into_a_kernel_that_is_not_trained() {
+    let inputs = hosts([&[2, 9, 9, 5], &[3, 3, 5, 20], &[20], &[20], &[3, 3, 1, 20]]);
+    let normalized = |y: Tensor, x: &[Tensor]| ((y + &x[2] - &x[3]) * &x[2] + &x[3]).relu();
+    let plan = replay(&inputs, 1e-6, |x| {
+        normalized(normalized(x[0].conv(&x[1], &same()), x).conv(&x[4], &same()), x)
+    });
+    assert_eq!(plan.matches("= conv, add, relu\n").count(), 2, "{plan}");
+
+    // What something else reads stays as it is.
+    replay(&inputs, 0.0, |x| {
+        let y = x[0].conv(&x[1], &same());
+        &y * &x[2] + y.tanh()
+    });
+}
+
+#[test]
+fn padding_and_the_gradient_of_a_pooled_relu_cost_no_pass() {
+    let inputs = hosts([&[2, 9, 8, 5], &[3, 3, 5, 20]]);
+    let padded = |x: &[Tensor]| {
+        x[0].pad([(0, 0), (2, 1), (0, 3), (0, 0)], 0.0).conv(&x[1], &Window::new().strides([2]))
+    };
+    assert!(!replay(&inputs, 0.0, padded).split("on every call").last().unwrap().contains("slice_update"));
+
+    let pooled = |x: &[Tensor]| x[0].conv(&x[1], &same()).relu().max_pool([3], &same().strides([2]));
+    let plan = replay(&inputs, 0.0, |x| gradients_of(x, pooled));
+    assert!(plan.lines().any(|line| line.contains("[2, 5, 4, 20] =") && line.contains("select")), "{plan}");
+}
