@@ -120,7 +120,3 @@ fn copy_small_weights(graph: &Graph) -> Result<Graph> {
         if small && graph.updates().is_empty() { copy.add(Op::Unary(Unary::Copy), &[id]) } else { Ok(id) }
     })
 }
-
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}

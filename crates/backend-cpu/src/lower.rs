@@ -18,6 +18,8 @@ use crate::{Cpu, SimdLevel, chain, conv, gemm, kernels, sequence, window};
 const WORTH_SHARING: usize = 32_000;
 /// Several tasks for each thread let the others cover for one that is held up.
 const TASKS_PER_THREAD: usize = 4;
+/// A shorter task is better waited for than taken over, since its data is in its owner's cache.
+const WORTH_STEALING: usize = 128_000;
 /// Unused bytes after each thread's scratch. Prefetchers run this far past a strided write, and would take the next
 /// thread's lines from it.
 const SCRATCH_GAP: usize = 128 << 10;
@@ -174,7 +176,7 @@ impl<'a> Lowering<'a> {
         match cycles / (WORTH_SHARING / 2) {
             _ if threads == 1 => 1,
             parts if parts < threads => parts.max(1),
-            parts => threads * TASKS_PER_THREAD.min(parts / threads),
+            _ => threads * (cycles / threads / WORTH_STEALING).clamp(1, TASKS_PER_THREAD),
         }
     }
 

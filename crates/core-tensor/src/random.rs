@@ -62,7 +62,10 @@ impl Rng {
 
     /// True with the given probability.
     pub fn bernoulli(&self, shape: impl Into<Shape>, probability: f32) -> Tensor {
-        self.uniform(shape).less(probability)
+        // `uniform(shape) < probability`, without leaving the integers.
+        let steps = 1 << MANTISSA_BITS;
+        (self.bits(shape.into()) & (steps - 1))
+            .less((f64::from(probability) * f64::from(steps) - 0.5).ceil() as i32)
     }
 
     /// Uniform integers from 0 up to `end`, which is excluded and must be positive.

@@ -202,7 +202,7 @@ impl<'a, 'b> Compiler<'a, 'b> {
                 }
             }
         };
-        Slot::Staged(Staged::new(origin, &operand.layout), self.scratch(BLOCK + SLACK))
+        Slot::Staged(Staged::new(origin, &operand.layout, self.lowering.level()), self.scratch(BLOCK + SLACK))
     }
 
     /// One row that is repeated many times, such as a scale for each channel, is laid out once instead of for each block.
@@ -239,7 +239,7 @@ impl<'a, 'b> Compiler<'a, 'b> {
         let level = lowering.level();
         let arithmetic = code.iter().map(|instruction| match instruction {
             Instruction::Call(..) => 12,
-            Instruction::Div(_) | Instruction::DivInto(_) | Instruction::Sqrt => 4,
+            Instruction::Div(_) | Instruction::DivInto(_) | Instruction::Sqrt | Instruction::Hash(_) => 4,
             _ => 1,
         });
         let traffic = slots.iter().map(|slot| match slot {

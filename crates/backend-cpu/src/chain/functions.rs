@@ -115,10 +115,10 @@ pub fn binary<S: Isa>(op: Binary, dtype: DType, slot: u8) -> Instruction {
         (Binary::Rem, _) => scalars!(f32, |a, b| a % b),
         (Binary::Pow, _) => vectors!(f32s, |simd, a, b| wide_math::pow(simd, a, b)),
         // These work on the bits of 0.0 and 1.0 too.
-        (Binary::And, _) => vectors!(u32s, |_, a, b| a & b),
+        (Binary::And, _) => return Instruction::And(slot),
         (Binary::Or, _) => vectors!(u32s, |_, a, b| a | b),
         (Binary::Xor, _) => vectors!(u32s, |_, a, b| a ^ b),
-        (Binary::Hash, _) => vectors!(u32s, |_, a, b| math::hash::<S>(a ^ b)),
+        (Binary::Hash, _) => return Instruction::Hash(slot),
     };
     Instruction::Call(function, Some(slot))
 }

@@ -39,6 +39,9 @@ pub enum Instruction {
     GreaterEqual(u8),
     /// `if a { b } else { c }`
     Select(u8, u8),
+    /// These two work on the bits.
+    And(u8),
+    Hash(u8),
     Square,
     Neg,
     Abs,
@@ -171,6 +174,10 @@ impl<S: Isa, const R: usize> Tile<S, R> {
                     Instruction::Greater(slot) => set!(|a, b = slot| a.simd_gt(b).select(one, zero)),
                     Instruction::GreaterEqual(slot) => set!(|a, b = slot| a.simd_ge(b).select(one, zero)),
                     Instruction::Select(yes, no) => set!(|a, c = no, b = yes| a.simd_eq(zero).select(c, b)),
+                    Instruction::And(slot) => set!(|a, b = slot| (a.to_bits() & b.to_bits()).bitcast()),
+                    Instruction::Hash(slot) => {
+                        set!(|a, b = slot| math::hash::<S>(a.to_bits() ^ b.to_bits()).bitcast())
+                    }
                     Instruction::Square => set!(|a| a * a),
                     Instruction::Neg => set!(|a| -a),
                     Instruction::Abs => set!(|a| a.abs()),

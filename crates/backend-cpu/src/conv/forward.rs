@@ -136,7 +136,24 @@ impl Step for Convolution {
                     for block in pieces(0..self.runs.len(), self.blocks.each) {
                         for strip in pieces(pixels.clone(), self.strip_rows) {
                             let windows = &self.slabs.windows[strip.start - pixels.start..];
-                            self.multiply(frame, image, windows, strip, band.clone(), block.clone());
+                            // The distance to the next block of these panels, or to the next panels.
+                            let [depth, width] = self.panel_size;
+                            let next = if block.end < self.runs.len() {
+                                block.len() * self.run
+                            } else {
+                                band.len() * depth - block.start * self.run
+                            };
+                            let fetches = strip.start == pixels.start
+                                && self.band * self.blocks.each < self.panels.len() * self.runs.len();
+                            self.multiply(
+                                frame,
+                                image,
+                                windows,
+                                strip,
+                                band.clone(),
+                                block.clone(),
+                                fetches.then_some(next * width),
+                            );
                         }
                     }
                 }
@@ -157,6 +174,7 @@ impl Convolution {
         pixels: Range<usize>,
         band: Range<usize>,
         block: Range<usize>,
+        next: Option<usize>,
     ) {
         let ([depth, width], last) = (self.panel_size, block.end == self.runs.len());
         for index in band {
@@ -182,7 +200,11 @@ impl Convolution {
             };
             // SAFETY: the caller's promise.
             unsafe {
-                (self.routines.multiply)(&strip);
+                (self.routines.multiply)(&if let Some(distance) = next {
+                    strip.fetching(distance)
+                } else {
+                    strip
+                });
                 if last {
                     self.epilogue.finish(frame, pixels.clone(), filters.clone());
                 }

@@ -118,7 +118,24 @@ impl Routines {
     /// All three are in bounds, and the columns of `c` lie side by side.
     #[inline]
     pub unsafe fn product(&self, rows: usize, a: Matrix, b: Factor, c: Matrix, outcome: Outcome) {
-        for panel in pieces(0..b.size[1], self.width) {
+        // SAFETY: the caller's promise.
+        unsafe { self.product_of_columns(rows, a, (b, 0..b.size[1]), c, outcome) }
+    }
+
+    /// The same, for some whole panels of `b` and of `c`.
+    ///
+    /// # Safety
+    /// As for [`product`](Self::product).
+    #[inline]
+    pub unsafe fn product_of_columns(
+        &self,
+        rows: usize,
+        a: Matrix,
+        (b, columns): (Factor, Range<usize>),
+        c: Matrix,
+        outcome: Outcome,
+    ) {
+        for panel in pieces(columns, self.width) {
             let (first, b_stride) = match b.stored {
                 [depth, columns] if b.packed => (panel.start * depth, self.padded(columns - panel.start)),
                 [_, columns] => (panel.start, columns),

@@ -14,7 +14,7 @@ mod touches;
 mod weights;
 
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{MatMul, NodeId, Shape, Strided};
+use quadrel_graph::{MatMul, NodeId, Rhs, Shape, Strided};
 
 use self::blocking::Blocking;
 pub use self::blocking::PANEL_BYTES;
@@ -78,6 +78,7 @@ pub fn lower<'a>(
         blocking,
         epilogue,
         wanted,
+        fetches_weights: matches!(layout.rhs, Rhs::Panels(_)) && k * n * size_of::<f32>() > PANEL_BYTES / 2,
         panel_at,
         routines: Routines::of(level),
     };

@@ -29,6 +29,8 @@ pub struct Product {
     pub epilogue: Epilogue,
     /// The tensors of the chain that are worth prefetching.
     pub wanted: Vec<Place>,
+    /// Whether the right factor is packed, and too large to be in L2 already.
+    pub fetches_weights: bool,
     /// In scratch.
     pub panel_at: usize,
     pub routines: Routines,
@@ -87,6 +89,7 @@ impl Product {
                     rows: rows.len(),
                     columns: columns.len(),
                     depth: depth.len(),
+                    upcoming: b..b,
                     runs: &[0],
                     a_rows: &[],
                     a: self.lhs(frame, block, rows.start),
@@ -104,7 +107,8 @@ impl Product {
                     wanted: &wanted[..if last { self.wanted.len() } else { 0 }],
                     wanted_stride: n,
                 };
-                (self.routines.multiply)(&strip);
+                let fetches = self.fetches_weights && rows.start == block.rows.start;
+                (self.routines.multiply)(&if fetches { strip.fetching(k * b_stride) } else { strip });
                 if last {
                     self.epilogue.finish(frame, stacked, columns.clone());
                 }

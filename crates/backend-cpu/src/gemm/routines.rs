@@ -40,6 +40,8 @@ impl Routines {
         for _ in 0..count {
             // SAFETY: the caller's promise.
             unsafe { (self.multiply)(&strip) };
+            strip.upcoming =
+                strip.upcoming.start.wrapping_add(steps[1])..strip.upcoming.end.wrapping_add(steps[1]);
             (strip.a, strip.b, strip.c) = (
                 strip.a.wrapping_add(steps[0]),
                 strip.b.wrapping_add(steps[1]),

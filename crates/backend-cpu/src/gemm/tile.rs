@@ -1,12 +1,13 @@
 //! The register tile: the one loop in which the multiplications happen.
 
+use std::ops::Range;
 use std::{array, ptr};
 
 use fearless_simd::prelude::*;
 use quadrel_graph::pieces;
 
 use super::touches::Touches;
-use crate::simd::{Isa, opaque, prefetch};
+use crate::simd::{Isa, MAX_LANES, opaque, prefetch};
 
 /// Every tile height divides this.
 pub const ROW_GRAIN: usize = 24;
@@ -33,12 +34,22 @@ pub struct Strip<'a> {
     /// Whether to go on from the sums in `c`. The order of additions is then the same however depth is cut.
     pub resume: bool,
     pub touches: Touches<*const f32>,
+    /// The weights that come next. The first tile would otherwise wait for them, while the rest fetch nothing.
+    pub upcoming: Range<*const f32>,
     /// This strip of each matrix that the epilogue will touch. Fetching them hides behind the multiplications.
     pub wanted: &'a [*const f32],
     pub wanted_stride: usize,
 }
 
 impl Strip<'_> {
+    /// Makes it fetch as many weights as it reads, from this far past the start of its own.
+    #[inline(always)]
+    pub fn fetching(self, distance: usize) -> Self {
+        let start = self.b.wrapping_add(distance);
+        let len = self.depth * self.runs.len() * self.b_stride;
+        Self { upcoming: start..start.wrapping_add(len), ..self }
+    }
+
     /// One of no depth, which leaves `c` as it is.
     pub fn of([rows, columns]: [usize; 2], c: *mut f32, c_stride: usize) -> Self {
         let (a, b) = (ptr::null(), ptr::null());
@@ -57,6 +68,7 @@ impl Strip<'_> {
             c_stride,
             resume: true,
             touches,
+            upcoming: a..a,
             wanted,
             wanted_stride,
         }
@@ -147,16 +159,32 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         // Left to itself, the optimizer derives each row's address from the last, or advances them all at each step.
         let a: [_; ROWS] = array::from_fn(|row| strip.a.wrapping_add(starts[row]).map_addr(opaque));
         let mut b = strip.b;
-        for &(mut at) in strip.runs {
-            for _ in 0..strip.depth {
-                let mut across = [simd.splat(0.0); VECTORS];
-                for vector in 0..VECTORS {
-                    across[vector] = simd.load(b.add(vector * S::LANES));
+        // Each tile fetches a line for each step of depth.
+        let skipped = first / ROWS * strip.depth * strip.runs.len() * MAX_LANES;
+        let mut ahead = strip.upcoming.start.wrapping_add(skipped);
+        let fetches = ROWS >= 6 && VECTORS == S::VECTORS && ahead < strip.upcoming.end;
+        macro_rules! multiply {
+            ($fetch:block) => {
+                for &(mut at) in strip.runs {
+                    for _ in 0..strip.depth {
+                        let mut across = [simd.splat(0.0); VECTORS];
+                        for vector in 0..VECTORS {
+                            across[vector] = simd.load(b.add(vector * S::LANES));
+                        }
+                        $fetch
+                        each!(|row, vector| sums[row][vector] = simd.splat(*a[row].add(at)).mul_add(across[vector], sums[row][vector]));
+                        (at, b) = (opaque(at + a_depth), b.wrapping_add(b_stride));
+                    }
                 }
-                each!(|row, vector| sums[row][vector] =
-                    simd.splat(*a[row].add(at)).mul_add(across[vector], sums[row][vector]));
-                (at, b) = (opaque(at + a_depth), b.wrapping_add(b_stride));
-            }
+            };
+        }
+        if fetches {
+            multiply!({
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(MAX_LANES);
+            });
+        } else {
+            multiply!({});
         }
         strip.touches.apply(simd, &mut sums, |row, vector| [first + row, vector * S::LANES, lanes(vector)]);
         each!(|row, vector| simd.store_first(lanes(vector), c(row, vector), sums[row][vector]));

@@ -76,6 +76,6 @@ impl Touches<*const f32> {
                 + simd.load_first(lanes, residual.wrapping_add(row * stride + column)));
         }
         each!(relu, |sum, _| math::relu(simd, sum));
-        each!(ceiling.is_some(), |sum, _| math::at_most(simd, sum, ceiling.unwrap_or_default()));
+        each!(ceiling.is_some(), |sum, _| simd.at_most(sum, ceiling.unwrap_or_default()));
     }
 }

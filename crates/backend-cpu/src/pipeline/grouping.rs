@@ -27,7 +27,7 @@ pub enum Stage {
 /// Kernels that assign or can fail keep their order among themselves, and none runs earlier than it did.
 pub fn group(views: &Views, kernels: Vec<Kernel>) -> Vec<Stage> {
     let graph = &views.graph;
-    if graph.nodes().iter().all(|node| node.spec.bytes() < crate::knob("LARGE", LARGE_BYTES)) {
+    if graph.nodes().iter().all(|node| node.spec.bytes() < LARGE_BYTES) {
         return kernels.into_iter().map(Stage::Kernel).collect();
     }
     let mut readers = vec![Vec::new(); graph.nodes().len()];
@@ -77,7 +77,7 @@ impl Grouper<'_> {
     fn add(&mut self, kernel: Kernel) {
         let graph = &self.views.graph;
         let is_ordered = kernel.nodes().any(|id| graph[id].op.is_fallible() || self.assigned.contains(&id));
-        let is_large = self.largest(&kernel) >= crate::knob("LARGE", LARGE_BYTES);
+        let is_large = self.largest(&kernel) >= LARGE_BYTES;
         let is_late = self.operands(&kernel).any(|id| self.late.contains(&id));
         let follows = self.operands(&kernel).any(|id| self.open.iter().any(|open| open.stored.contains(&id)));
 
@@ -124,7 +124,7 @@ impl Grouper<'_> {
             graph[rows].spec.shape.first().copied().unwrap_or(1)
         };
         let batch = inside.iter().map(|&id| batch_of(id)).min()?;
-        let wished = largest.div_ceil(crate::knob("CHUNK", CHUNK_BYTES[0])).max(MIN_CHUNKS).min(batch);
+        let wished = largest.div_ceil(CHUNK_BYTES[0]).max(MIN_CHUNKS).min(batch);
         let chunks = (wished..=batch.min(8 * wished)).find(|chunks| batch.is_multiple_of(*chunks))?;
         if chunks < MIN_CHUNKS || largest / chunks > CHUNK_BYTES[1] {
             return None;
@@ -138,8 +138,7 @@ impl Grouper<'_> {
                 .sum::<usize>()
         };
         let sums = bytes(Cut::Terms);
-        (bytes(Cut::Whole) + sums <= crate::knob("SHARED", SHARED_BYTES) && sums * chunks <= MAX_SUMS_BYTES)
-            .then_some(body)
+        (bytes(Cut::Whole) + sums <= SHARED_BYTES && sums * chunks <= MAX_SUMS_BYTES).then_some(body)
     }
 
     fn operands(&self, kernel: &Kernel) -> impl Iterator<Item = NodeId> {

@@ -1,19 +1,22 @@
-//! All the steps of a recurrent layer as one kernel. Samples do not meet, so each task takes some through the whole
-//! sequence, and threads never wait for each other.
+//! The steps of a recurrent layer. Samples do not meet, so each task takes some through the whole sequence, and threads
+//! never wait for each other. A kernel too large for one cache is shared out instead, at a wait for each step.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{CellKind, NodeId, Op, Recurrent, RecurrentPart};
+use quadrel_graph::{CellKind, NodeId, Op, Recurrent, RecurrentPart, pieces};
 
 use super::cells::{self, Backward, Forward};
 use crate::gemm::{Factor, Matrix, Outcome, ROW_GRAIN, Routines};
 use crate::lower::Lowering;
-use crate::plan::{Frame, Place, Regions, Split, Step};
+use crate::plan::{Frame, Place, Split, Step};
 use crate::simd::with_isa;
 
 /// A kernel that meets no more rows than this is not worth packing.
 const FEW_ROWS: usize = 8;
+/// A larger one does not stay in L2, which holds a task up unless it has many rows.
+const CACHED_BYTES: usize = 640 << 10;
 
 pub fn recurrent(lowering: &mut Lowering<'_>, id: NodeId, recurrent: Recurrent, kernel: &Kernel) {
     let (Recurrent { cell, part, .. }, level) = (recurrent, lowering.level());
@@ -49,22 +52,37 @@ pub fn recurrent(lowering: &mut Lowering<'_>, id: NodeId, recurrent: Recurrent, 
     // Every task reads the whole kernel at each step, so they are as few as keeps the threads busy.
     let parts = lowering.parts(cycles).min(lowering.threads());
     let samples = Split::new(batch, parts * batch.div_ceil(parts * 2 * ROW_GRAIN), 1);
-    let mut scratch = Regions::default();
-    let [_, gates_at] =
-        [samples.each * width, cell.kept() * units].map(|len| scratch.take(len * size_of::<f32>()));
-    let step = Steps {
+    let (routines, gates_bytes) = (Routines::of(level), cell.kept() * units * size_of::<f32>());
+    let shares_kernel =
+        parts > 1 && units * width * size_of::<f32>() > CACHED_BYTES && samples.each < ROW_GRAIN;
+    let columns = Split::new(size[1], parts, routines.width);
+    let shared = Arc::new(Steps {
+        product: lowering.temporary(if back { 0 } else { batch * width * size_of::<f32>() }),
         recurrent,
         sizes: [steps, batch, units],
         inputs,
         packed,
         direction,
-        samples,
-        gates_at,
         forward: with_isa!(level, S => cells::forward::<S>),
         backward: with_isa!(level, S => cells::backward::<S>),
-        routines: Routines::of(level),
-    };
-    lowering.emit(step, cycles, scratch.bytes);
+        routines,
+    });
+    if !shares_kernel {
+        return lowering.emit(
+            Part { steps: shared, work: Work::Sequence, split: samples },
+            cycles,
+            gates_bytes,
+        );
+    }
+    let cells = (batch * width * 20 / level.lanes(), Split::new(batch, parts, 1));
+    for turn in 0..=2 * steps {
+        let (cycles, split) = if turn % 2 == 1 { (cycles, columns) } else { cells };
+        lowering.emit(
+            Part { steps: Arc::clone(&shared), work: Work::Turn(turn), split },
+            cycles,
+            gates_bytes,
+        );
+    }
 }
 
 /// Packs the kernel, or its transpose.
@@ -118,29 +136,56 @@ struct Steps {
     inputs: [Place; 5],
     packed: Option<Place>,
     direction: Direction,
-    samples: Split,
-    /// In scratch, after the product: the gates of one sample, if they are not kept.
-    gates_at: usize,
+    /// That of the latest step, going forward.
+    product: Place,
     forward: unsafe fn(&Recurrent, usize, &Forward),
     backward: unsafe fn(&Recurrent, usize, &Backward),
     routines: Routines,
 }
 
-impl Step for Steps {
+/// Even turns are the cells' and odd ones the products', in either direction.
+enum Work {
+    /// All turns, for some samples.
+    Sequence,
+    /// One, for some samples or, if it is a product, for some columns.
+    Turn(usize),
+}
+
+struct Part {
+    steps: Arc<Steps>,
+    work: Work,
+    split: Split,
+}
+
+impl Step for Part {
     fn tasks(&self) -> usize {
-        self.samples.parts()
+        self.split.parts()
     }
 
     unsafe fn run(&self, frame: Frame<'_>, task: usize) {
-        let samples = self.samples.range(task);
-        // SAFETY: the caller's promise; these samples are the task's own.
-        unsafe {
-            match self.direction {
-                Direction::Forward { states, gates } => {
-                    self.go_forward(frame, samples, frame.at(states), gates)
-                }
-                Direction::Back { d_x, d_product, d_initial } => {
-                    self.go_back(frame, samples, [d_x, d_product, d_initial].map(|place| frame.at(place)));
+        let (own, [steps, batch, _], all_columns) =
+            (self.split.range(task), self.steps.sizes, 0..self.steps.factor_size()[1]);
+        let (turns, samples, columns) = match self.work {
+            Work::Sequence => (0..2 * steps + 1, own, all_columns),
+            Work::Turn(turn) if turn % 2 == 1 => (turn..turn + 1, 0..batch, own),
+            Work::Turn(turn) => (turn..turn + 1, own, all_columns),
+        };
+        for turn in turns {
+            // SAFETY: the caller's promise. Turns go in order, and these samples and columns are the task's own.
+            unsafe {
+                match self.steps.direction {
+                    _ if turn % 2 == 1 => {
+                        self.steps.multiply(frame, turn / 2, samples.clone(), columns.clone())
+                    }
+                    Direction::Forward { states, gates } => {
+                        self.steps.advance(frame, turn / 2, samples.clone(), (states, gates))
+                    }
+                    Direction::Back { d_x, d_product, d_initial } => self.steps.retreat(
+                        frame,
+                        steps - turn / 2,
+                        samples.clone(),
+                        [d_x, d_product, d_initial],
+                    ),
                 }
             }
         }
@@ -157,101 +202,110 @@ impl Steps {
             .map(|state| start.wrapping_add(((state * times + time) * batch + sample) * units))
     }
 
-    unsafe fn go_forward(
+    fn factor_size(&self) -> [usize; 2] {
+        let (units, width) = (self.sizes[2], self.recurrent.cell.gates() * self.sizes[2]);
+        if self.recurrent.part.is_gradient() { [width, units] } else { [units, width] }
+    }
+
+    /// The product that follows this many others.
+    unsafe fn multiply(&self, frame: Frame<'_>, done: usize, samples: Range<usize>, columns: Range<usize>) {
+        let ([steps, batch, _], size @ [depth, width]) = (self.sizes, self.factor_size());
+        let kernel = self.packed.map_or(Factor::in_place(frame.at(self.inputs[1]), size), |packed| {
+            Factor::packed(frame.at(packed), size)
+        });
+        let (a, step, c, outcome) = match self.direction {
+            Direction::Forward { states, .. } => {
+                (states, done, self.product, Outcome::Biased(frame.at(self.inputs[2])))
+            }
+            Direction::Back { d_product, d_initial, .. } => {
+                (d_product, steps - 1 - done, d_initial, Outcome::Add)
+            }
+        };
+        let a = Matrix::new(frame.at(a), depth).below(step * batch + samples.start);
+        let c = Matrix::new(frame.at(c), width).below(samples.start);
+        // Every other step starts with the panels that the last one left in the cache.
+        let last = columns.start + columns.len().next_multiple_of(self.routines.width) - self.routines.width;
+        for panel in pieces(columns.clone(), self.routines.width) {
+            let start = if done % 2 == 0 { panel.start } else { last - (panel.start - columns.start) };
+            let panel = start..columns.end.min(start + self.routines.width);
+            // SAFETY: the caller's promise.
+            unsafe { self.routines.product_of_columns(samples.len(), a, (kernel, panel), c, outcome) };
+        }
+    }
+
+    /// Computes the states of this time.
+    unsafe fn advance(
         &self,
         frame: Frame<'_>,
+        time: usize,
         samples: Range<usize>,
-        states: *mut f32,
-        gates: Option<Place>,
+        (states, gates): (Place, Option<Place>),
     ) {
         let ([steps, batch, units], cell) = (self.sizes, self.recurrent.cell);
-        let ([x, kernel, bias, initial, mask], width) =
+        let ([x, _, _, initial, mask], width) =
             (self.inputs.map(|place| frame.at::<f32>(place)), cell.gates() * units);
-        let size = [units, width];
-        let kernel = self
-            .packed
-            .map_or(Factor::in_place(kernel, size), |packed| Factor::packed(frame.at(packed), size));
-        let (product, at) = (Matrix::new(frame.scratch(0), width), |time, sample| {
-            self.states(states, steps + 1, time, sample)
-        });
-        let copy = |from: [*mut f32; 2], to: [*mut f32; 2], rows: usize| {
-            // SAFETY: both are these rows of the states, at different times.
-            (0..cell.states())
-                .for_each(|state| unsafe { to[state].copy_from_nonoverlapping(from[state], rows * units) });
-        };
-        copy(self.states(initial, 1, 0, samples.start), at(0, samples.start), samples.len());
-        for step in 0..steps {
-            // SAFETY: the caller's promise, and scratch holds the product and one sample's gates.
-            unsafe {
-                let hidden = Matrix::new(at(step, samples.start)[0], units);
-                self.routines.product(samples.len(), hidden, kernel, product, Outcome::Biased(bias));
-                for sample in samples.clone() {
-                    let (row, old, new) = (step * batch + sample, at(step, sample), at(step + 1, sample));
-                    let kept = gates.map(|gates| frame.at::<f32>(gates).add(row * cell.kept() * units));
-                    let sample = Forward {
-                        x: x.add(row * width),
-                        product: product.row(sample - samples.start),
-                        old: old.map(|state| state.cast_const()),
-                        new,
-                        gates: kept.unwrap_or(frame.scratch(self.gates_at)),
-                    };
-                    (self.forward)(&self.recurrent, units, &sample);
-                    if *mask.cast::<u8>().add(row) == 0 {
-                        copy(old, new, 1);
-                    }
+        let at = |time, sample| self.states(frame.at(states), steps + 1, time, sample);
+        // SAFETY: the caller's promise, and scratch holds one sample's gates.
+        unsafe {
+            let copy = |from: [*mut f32; 2], to: [*mut f32; 2]| {
+                (0..cell.states()).for_each(|state| to[state].copy_from_nonoverlapping(from[state], units))
+            };
+            let Some(step) = time.checked_sub(1) else {
+                return samples.for_each(|sample| copy(self.states(initial, 1, 0, sample), at(0, sample)));
+            };
+            for sample in samples {
+                let (row, old, new) = (step * batch + sample, at(step, sample), at(time, sample));
+                let kept = gates.map(|gates| frame.at::<f32>(gates).add(row * cell.kept() * units));
+                let sample = Forward {
+                    x: x.add(row * width),
+                    product: frame.at::<f32>(self.product).add(sample * width),
+                    old: old.map(|state| state.cast_const()),
+                    new,
+                    gates: kept.unwrap_or(frame.scratch(0)),
+                };
+                (self.forward)(&self.recurrent, units, &sample);
+                if *mask.cast::<u8>().add(row) == 0 {
+                    copy(old, new);
                 }
             }
         }
     }
 
-    unsafe fn go_back(
-        &self,
-        frame: Frame<'_>,
-        samples: Range<usize>,
-        [d_x, d_product, d_initial]: [*mut f32; 3],
-    ) {
+    /// Takes the gradient of the states of this time through the cell that made them.
+    unsafe fn retreat(&self, frame: Frame<'_>, time: usize, samples: Range<usize>, results: [Place; 3]) {
         let ([steps, batch, units], cell) = (self.sizes, self.recurrent.cell);
         let ([states, gates, _, mask, d_states], width) =
             (self.inputs.map(|place| frame.at::<f32>(place)), cell.gates() * units);
-        let kernel = Factor::packed(frame.at(self.packed.expect("a transpose is packed")), [width, units]);
-        let at =
-            |start, time, sample| self.states(start, steps + 1, time, sample).map(|state| state.cast_const());
-        let carried = |sample| self.states(d_initial, 1, 0, sample);
-        // SAFETY: the caller's promise.
-        unsafe {
-            let pass_on = |time: usize, sample: usize| {
-                for (sum, term) in
-                    carried(sample).into_iter().zip(at(d_states, time, sample)).take(cell.states())
-                {
+        let [d_x, d_product, d_initial] = results.map(|place| frame.at::<f32>(place));
+        for sample in samples {
+            let at =
+                |start, time| self.states(start, steps + 1, time, sample).map(|state| state.cast_const());
+            let (carried, row) =
+                (self.states(d_initial, 1, 0, sample), time.saturating_sub(1) * batch + sample);
+            // SAFETY: the caller's promise.
+            unsafe {
+                let [d_x, d_product] = [d_x, d_product].map(|start| start.add(row * width));
+                if time == steps {
+                    carried.into_iter().for_each(|state| state.write_bytes(0, units));
+                }
+                if time > 0 && *mask.cast::<u8>().add(row) != 0 {
+                    let (old, new, d_new) = (at(states, time - 1), at(states, time), at(d_states, time));
+                    let gates = gates.add(row * cell.kept() * units);
+                    (self.backward)(
+                        &self.recurrent,
+                        units,
+                        &Backward { old, new, gates, d_new, carried, d_x, d_product },
+                    );
+                    continue;
+                }
+                // No cell made them, so their gradient goes on as it is.
+                for (sum, term) in carried.into_iter().zip(at(d_states, time)).take(cell.states()) {
                     (0..units).for_each(|unit| *sum.add(unit) += *term.add(unit));
                 }
-            };
-            carried(samples.start).into_iter().for_each(|state| state.write_bytes(0, samples.len() * units));
-            for step in (0..steps).rev() {
-                for sample in samples.clone() {
-                    let row = step * batch + sample;
-                    let [d_x, d_product] = [d_x, d_product].map(|start| start.add(row * width));
-                    if *mask.cast::<u8>().add(row) == 0 {
-                        [d_x, d_product].into_iter().for_each(|start| start.write_bytes(0, width));
-                        pass_on(step + 1, sample);
-                        continue;
-                    }
-                    let sample = Backward {
-                        old: at(states, step, sample),
-                        new: at(states, step + 1, sample),
-                        gates: gates.add(row * cell.kept() * units),
-                        d_new: at(d_states, step + 1, sample),
-                        carried: carried(sample),
-                        d_x,
-                        d_product,
-                    };
-                    (self.backward)(&self.recurrent, units, &sample);
+                if time > 0 {
+                    [d_x, d_product].into_iter().for_each(|start| start.write_bytes(0, width));
                 }
-                let d_product = Matrix::new(d_product, width).below(step * batch + samples.start);
-                let hidden = Matrix::new(carried(samples.start)[0], units);
-                self.routines.product(samples.len(), d_product, kernel, hidden, Outcome::Add);
             }
-            samples.for_each(|sample| pass_on(0, sample));
         }
     }
 }

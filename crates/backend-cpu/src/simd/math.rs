@@ -25,20 +25,9 @@ pub fn polynomial<S: Isa, V: SimdFloat<S>, const N: usize>(
     sum
 }
 
-/// Unlike `min` and `max`, these leave a NaN as it is on every instruction set.
-#[inline(always)]
-pub fn at_most<S: Isa>(simd: S, x: S::f32s, limit: f32) -> S::f32s {
-    x.simd_gt(limit).select(simd.splat(limit), x)
-}
-
-#[inline(always)]
-fn at_least<S: Isa>(simd: S, x: S::f32s, limit: f32) -> S::f32s {
-    x.simd_lt(limit).select(simd.splat(limit), x)
-}
-
 #[inline(always)]
 pub fn relu<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    at_least(simd, x, 0.0)
+    simd.at_least(x, 0.0)
 }
 
 #[inline(always)]
@@ -74,9 +63,12 @@ pub fn hash<S: Isa>(mut bits: S::u32s) -> S::u32s {
     bits ^ (bits >> 16)
 }
 
+/// An integer, as a float and as itself.
+pub type Exponent<S> = (<S as Simd>::f32s, <S as Simd>::i32s);
+
 /// `n` and `p` such that `exp(x) = 2^n (1 + p)`.
 #[inline(always)]
-fn exp_parts<S: Isa>(simd: S, x: S::f32s) -> (S::i32s, S::f32s) {
+fn exp_parts<S: Isa>(simd: S, x: S::f32s) -> (Exponent<S>, S::f32s) {
     // Adding this rounds to an integer, and leaves that integer in the low bits.
     const ROUNDER: f32 = 1.5 * (1 << MANTISSA_BITS) as f32;
     let shifted = x.mul_add(LOG2_E, ROUNDER);
@@ -84,27 +76,25 @@ fn exp_parts<S: Isa>(simd: S, x: S::f32s) -> (S::i32s, S::f32s) {
     let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x));
     let taylor =
         polynomial(simd, r, [1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0]);
-    (shifted.bitcast::<S::i32s>() - ROUNDER.to_bits().cast_signed(), taylor.mul_add(r * r, r))
+    ((n, shifted.bitcast::<S::i32s>() - ROUNDER.to_bits().cast_signed()), taylor.mul_add(r * r, r))
 }
 
 #[inline(always)]
-fn power_of_two<S: Isa>(n: S::i32s) -> S::f32s {
+pub fn power_of_two<S: Isa>(n: S::i32s) -> S::f32s {
     ((n + 127) << MANTISSA_BITS).bitcast()
 }
 
 #[inline(always)]
 pub fn exp<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    let (n, p) = exp_parts(simd, at_least(simd, at_most(simd, x, 89.0), -105.0));
-    // Scaling in two steps reaches both the subnormals and infinity.
-    let half = n >> 1;
-    (p + 1.0) * power_of_two::<S>(half) * power_of_two::<S>(n - half)
+    let (n, p) = exp_parts(simd, simd.at_least(simd.at_most(x, 89.0), -105.0));
+    simd.scale(p + 1.0, n)
 }
 
 /// For `x` up to 0, beside a term of 1: what would vanish in a sum with that, and be slow as a subnormal, is zero.
 #[inline(always)]
 pub fn exp_of_negative<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     let (n, p) = exp_parts(simd, x);
-    let scale = power_of_two::<S>(n);
+    let scale = power_of_two::<S>(n.1);
     x.simd_lt(-60.0).select(simd.splat(0.0), p.mul_add(scale, scale))
 }
 
@@ -112,7 +102,7 @@ pub fn exp_of_negative<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
 #[inline(always)]
 fn moderate_expm1<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     let (n, p) = exp_parts(simd, x);
-    let scale = power_of_two::<S>(n);
+    let scale = power_of_two::<S>(n.1);
     p.mul_add(scale, scale - 1.0)
 }
 
@@ -123,7 +113,7 @@ pub fn expm1<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
 
 #[inline(always)]
 pub fn tanh<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
-    let grown = moderate_expm1(simd, at_most(simd, x.abs() * 2.0, 20.0));
+    let grown = moderate_expm1(simd, simd.at_most(x.abs() * 2.0, 20.0));
     (grown / (grown + 2.0)).copysign(x)
 }
 
@@ -182,8 +172,8 @@ pub fn erf<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
         -3.267813e-5,
         1.6140618e-6,
     ];
-    let (n, p) = exp_parts(simd, polynomial(simd, at_most(simd, x.abs(), 4.0) - 1.0, FAR));
-    let far = (p + 1.0).mul_add(-power_of_two::<S>(n), 1.0);
+    let (n, p) = exp_parts(simd, polynomial(simd, simd.at_most(x.abs(), 4.0) - 1.0, FAR));
+    let far = (p + 1.0).mul_add(-power_of_two::<S>(n.1), 1.0);
     x.abs().simd_ge(1.0).select(far.copysign(x), x * polynomial(simd, x * x, NEAR))
 }
 

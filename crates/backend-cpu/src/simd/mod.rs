@@ -158,6 +158,25 @@ pub trait Isa: Simd {
         Self::f32s::splat(self, value)
     }
 
+    /// Unlike `min` and `max`, these two leave a NaN as it is on every instruction set.
+    #[inline(always)]
+    fn at_most(self, x: Self::f32s, limit: f32) -> Self::f32s {
+        x.simd_gt(limit).select(self.splat(limit), x)
+    }
+
+    #[inline(always)]
+    fn at_least(self, x: Self::f32s, limit: f32) -> Self::f32s {
+        x.simd_lt(limit).select(self.splat(limit), x)
+    }
+
+    /// `x` times two to a power.
+    #[inline(always)]
+    fn scale(self, x: Self::f32s, (_, power): math::Exponent<Self>) -> Self::f32s {
+        // Two steps reach both the subnormals and infinity.
+        let half = power >> 1;
+        x * math::power_of_two::<Self>(half) * math::power_of_two::<Self>(power - half)
+    }
+
     #[inline(always)]
     fn lane_numbers(self) -> Self::i32s {
         const NUMBERS: [i32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];

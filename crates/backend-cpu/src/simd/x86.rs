@@ -4,10 +4,36 @@ use std::arch::x86_64::*;
 
 use fearless_simd::prelude::*;
 
+use super::math::Exponent;
 use super::{Avx2, Avx512, Isa};
+
+/// These instructions give their second operand if either is NaN.
+macro_rules! limits {
+    ($min:ident, $max:ident) => {
+        #[inline(always)]
+        fn at_most(self, x: Self::f32s, limit: f32) -> Self::f32s {
+            // SAFETY: `self` proves that the processor has it.
+            unsafe { $min(self.splat(limit).into(), x.into()).simd_into(self) }
+        }
+
+        #[inline(always)]
+        fn at_least(self, x: Self::f32s, limit: f32) -> Self::f32s {
+            // SAFETY: as above.
+            unsafe { $max(self.splat(limit).into(), x.into()).simd_into(self) }
+        }
+    };
+}
 
 impl Isa for Avx512 {
     const VECTORS: usize = 4;
+
+    limits!(_mm512_min_ps, _mm512_max_ps);
+
+    #[inline(always)]
+    fn scale(self, x: Self::f32s, (power, _): Exponent<Self>) -> Self::f32s {
+        // SAFETY: `self` proves that the processor has it.
+        unsafe { _mm512_scalef_ps(x.into(), power.into()).simd_into(self) }
+    }
 
     #[inline(always)]
     unsafe fn assume() -> Self {
@@ -35,6 +61,8 @@ fn first_bits(count: usize) -> u16 {
 
 impl Isa for Avx2 {
     const VECTORS: usize = 2;
+
+    limits!(_mm256_min_ps, _mm256_max_ps);
 
     #[inline(always)]
     unsafe fn assume() -> Self {

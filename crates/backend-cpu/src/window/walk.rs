@@ -187,7 +187,7 @@ macro_rules! blocks {
         let mut $pixel = 0;
         macro_rules! of {
             ($size:literal) => {
-                while $pixel + $size <= $count {
+                for _ in 0..($count - $pixel) / $size {
                     const $n: usize = $size;
                     for vector in quadrel_graph::pieces(0..$channels, <$isa>::LANES) {
                         let ($channel, $lanes) = (vector.start, vector.len());

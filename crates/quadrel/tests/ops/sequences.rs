@@ -68,6 +68,15 @@ proptest! {
 }
 
 #[test]
+fn threads_share_out_a_large_recurrent_kernel() {
+    let (units, gru) =
+        (240, Recurrence { cell: CellKind::Gru, activation: Squash::Tanh, gate: Squash::Sigmoid });
+    let kernel = Host::new(&[units, 3 * units], DType::F32, -0.06..0.06, 3);
+    let inputs = [Host::floats(&[2, 2, 3 * units], 1), Host::floats(&[1, 2, units], 2), kernel];
+    check_with_gradients("a wide GRU", &inputs, 4e-5, |x| gru.run(&x[0], &x[2], None, &x[1], None).unwrap());
+}
+
+#[test]
 fn attention_drops_the_same_probabilities_everywhere() {
     let inputs = heads_of([2, 9, 21, 1, 2, 5, 3], 1);
     let [got, want, undropped] =

@@ -118,7 +118,7 @@ fn winograd_tiles_cover_ragged_images() {
     for (image, filters, window) in [
         ([2, 13, 14, 16], 16, same.clone()),
         ([3, 11, 9, 21], 70, Window::new()),
-        ([1, 7, 6, 70], 40, same.clone()),
+        ([4, 5, 6, 70], 48, same.clone()),
         ([1, 5, 130, 16], 24, same.clone()),
     ] {
         let inputs = [
@@ -133,7 +133,8 @@ fn winograd_tiles_cover_ragged_images() {
         let device = Device::new(Cpu::default());
         let (replayer, x) = (Replayer::default(), upload(&inputs, &device));
         replayer.call(&x.iter().collect::<Vec<_>>(), |x| Ok(x[0].conv(x[2], &window).into())).unwrap();
-        assert!(replayer.explain().contains("winograd"), "{what}: {}", replayer.explain());
+        let tile = if image[2] == 6 { "winograd_2x2" } else { "winograd_4x4" };
+        assert!(replayer.explain().contains(tile), "{what}: {}", replayer.explain());
     }
 }
 

@@ -38,10 +38,7 @@ pub fn lower<'a>(
     let padded = channels.next_multiple_of(level.lanes());
     let fitting = BLOCK_BYTES / size_of::<f32>() / points / (padded + width);
     let heavy = weights.bytes() > 3 * PANEL_BYTES;
-    let block = crate::knob(
-        "BLOCK",
-        if heavy { HEAVY_BLOCK } else { fitting.clamp(ROW_GRAIN / 2, 2 * ROW_GRAIN) / 12 * 12 },
-    );
+    let block = if heavy { HEAVY_BLOCK } else { fitting.clamp(ROW_GRAIN / 2, 2 * ROW_GRAIN) / 12 * 12 };
     // Tasks that differ in their tiles each fetch all the weights, and the others each transform all the tiles.
     let by_filters = if heavy && tiles < block * parts {
         parts.min(panels).min(lowering.threads() * tiles.div_ceil(block))
@@ -77,6 +74,7 @@ pub fn lower<'a>(
         rows,
         columns,
         block,
+        heavy,
         tile_strides,
         epilogue,
     };
@@ -97,6 +95,8 @@ struct Convolution {
     rows: Split,
     columns: Split,
     block: usize,
+    /// Whether the weights are too large to stay in L2.
+    heavy: bool,
     /// In scratch: of a padded slab, of a block's inputs as points, and of one panel of their products.
     offsets: [usize; 3],
     /// Those of the last two.
@@ -157,6 +157,7 @@ impl Step for Convolution {
                                 self.tile_strides[1],
                             )
                         };
+                        let first = if self.heavy { first.fetching(channels * width) } else { first };
                         self.routines.multiply_many(first, points, [padded, channels * width, width]);
                         let target = Target {
                             first_pixel: pixels.start,

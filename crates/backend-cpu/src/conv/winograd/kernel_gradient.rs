@@ -27,16 +27,14 @@ pub fn lower_kernel_gradient(
     let unshared =
         |(tile, sweep): (&Sweep, &Sweep)| Sweep { input: sweep.output, size: side, before: 0, ..*tile };
     let outputs = Sweeps(tiles.0.iter().zip(&conv.sweeps.0).map(unshared).collect());
-    let block = crate::knob("GBLOCK", BLOCK);
     let slabs = [(&tiles, channels), (&outputs, filters)]
-        .map(|(sweeps, width)| Slabs::new(sweeps, batch, width, block));
+        .map(|(sweeps, width)| Slabs::new(sweeps, batch, width, BLOCK));
 
     let count = batch * tiles.lengths(|sweep| sweep.output).count();
     let shares = Shares::new(lowering, id, slabs[0].count(), 8 * count);
-    let parts =
-        [channels, filters].map(|len| Split::new(len, len.div_ceil(crate::knob("GW", MAX_WIDTH)), MAX_LANES));
+    let parts = [channels, filters].map(|len| Split::new(len, len.div_ceil(MAX_WIDTH), MAX_LANES));
     let widths = parts.map(|part| part.each);
-    let block = Split::new(slabs[0].windows.len(), (slabs[0].windows.len() / block).max(1), 1).each;
+    let block = Split::new(slabs[0].windows.len(), (slabs[0].windows.len() / BLOCK).max(1), 1).each;
 
     let mut scratch = Regions::default();
     let tile_strides = widths.map(|width| tiling.points() * width + level.lanes());
