@@ -1,7 +1,8 @@
 //! Trains on Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research, 2017): 70,000 pictures of clothes.
 //!
-//! `cargo run --release --example fashion_mnist -- mlp [FOLDER]`
+//! `cargo run --release --example fashion_mnist -- mlp|convnet [FOLDER]`
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
@@ -12,7 +13,7 @@ use quadrel::prelude::*;
 
 type Fallible<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: fashion_mnist mlp [FOLDER]";
+const USAGE: &str = "usage: fashion_mnist mlp|convnet [FOLDER]";
 const DEBIAN_FOLDER: &str = "/usr/share/datasets/fashion-mnist";
 const HOW_TO_GET_IT: &str = "On Debian or Ubuntu: sudo apt install dataset-fashion-mnist
 Elsewhere: put the four files from https://github.com/zalandoresearch/fashion-mnist/tree/master/data/fashion
@@ -20,15 +21,16 @@ in a folder, and pass that folder after the model's name.";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let folder = match &arguments[..] {
-        [model] if model == "mlp" => Path::new(DEBIAN_FOLDER),
-        [model, folder] if model == "mlp" => Path::new(folder),
-        _ => {
-            eprintln!("{USAGE}");
-            return ExitCode::from(2);
-        }
+    let (model, folder) = match &arguments[..] {
+        [name] => (model_named(name), Path::new(DEBIAN_FOLDER)),
+        [name, folder] => (model_named(name), Path::new(folder)),
+        _ => (None, Path::new("")),
     };
-    match train(mlp(), folder) {
+    let Some(model) = model else {
+        eprintln!("{USAGE}");
+        return ExitCode::from(2);
+    };
+    match train(model, folder) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -37,15 +39,26 @@ fn main() -> ExitCode {
     }
 }
 
-fn mlp() -> Sequential {
-    sequential()
-        .named("mlp")
-        .seeded(1)
-        .input([28, 28])
-        .add(Flatten::new())
-        .add(Dense::new(512).activation(Relu))
-        .add(Dense::new(256).activation(Relu))
-        .add(Dense::new(10).activation(Softmax))
+fn model_named(name: &OsStr) -> Option<Sequential> {
+    let images = sequential().named(name.to_str()?).seeded(1).input([28, 28]);
+    let features = match name.to_str()? {
+        "mlp" => images
+            .add(Flatten::new())
+            .add(Dense::new(512).activation(Relu))
+            .add(Dense::new(256).activation(Relu)),
+        "convnet" => images
+            .add(Reshape::new([28, 28, 1]))
+            .add(Conv2D::new(32, 3).padding(Padding::Same).activation(Relu))
+            .add(MaxPooling2D::new(2))
+            .add(Conv2D::new(64, 3).padding(Padding::Same).activation(Relu))
+            .add(MaxPooling2D::new(2))
+            .add(Flatten::new())
+            .add(Dropout::new(0.25))
+            .add(Dense::new(128).activation(Relu))
+            .add(Dropout::new(0.25)),
+        _ => return None,
+    };
+    Some(features.add(Dense::new(10).activation(Softmax)))
 }
 
 fn train(mut model: Sequential, folder: &Path) -> Fallible {
@@ -54,7 +67,10 @@ fn train(mut model: Sequential, folder: &Path) -> Fallible {
     println!("{}\n\nTraining on {}", model.summary(), model.device());
 
     model.compile(Adam::new(1e-3), SparseCategoricalCrossentropy::new())?.metric(Accuracy);
-    model.fit(&x_train, &y_train).epochs(12).batch_size(128).run()?;
+    let history = model.fit(&x_train, &y_train).epochs(12).batch_size(128).validation_split(0.05).run()?;
+    let plot = format!("fashion_mnist_{}.svg", model.name());
+    history.plot().save(&plot)?;
+    println!("The history is plotted in {plot}");
 
     let accuracy = model.evaluate(&x_test, &y_test)?.get("accuracy").ok_or("accuracy was not logged")?;
     println!("test accuracy: {accuracy:.3}");

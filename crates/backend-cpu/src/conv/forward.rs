@@ -135,25 +135,8 @@ impl Step for Convolution {
                 for band in pieces(self.columns.range(task / rows), self.band) {
                     for block in pieces(0..self.runs.len(), self.blocks.each) {
                         for strip in pieces(pixels.clone(), self.strip_rows) {
-                            let windows = &self.slabs.windows[strip.start - pixels.start..];
-                            // The distance to the next block of these panels, or to the next panels.
-                            let [depth, width] = self.panel_size;
-                            let next = if block.end < self.runs.len() {
-                                block.len() * self.run
-                            } else {
-                                band.len() * depth - block.start * self.run
-                            };
-                            let fetches = strip.start == pixels.start
-                                && self.band * self.blocks.each < self.panels.len() * self.runs.len();
-                            self.multiply(
-                                frame,
-                                image,
-                                windows,
-                                strip,
-                                band.clone(),
-                                block.clone(),
-                                fetches.then_some(next * width),
-                            );
+                            let first = strip.start - pixels.start;
+                            self.multiply(frame, image, first, strip, band.clone(), block.clone());
                         }
                     }
                 }
@@ -164,19 +147,21 @@ impl Step for Convolution {
 
 impl Convolution {
     /// # Safety
-    /// As for [`Step::run`], with the pixels' `windows` inside `image` and their earlier blocks done.
+    /// As for [`Step::run`], with the pixels' windows inside `image` and their earlier blocks done.
     #[inline]
     unsafe fn multiply(
         &self,
         frame: Frame<'_>,
         image: *const f32,
-        windows: &[usize],
+        first_window: usize,
         pixels: Range<usize>,
         band: Range<usize>,
         block: Range<usize>,
-        next: Option<usize>,
     ) {
         let ([depth, width], last) = (self.panel_size, block.end == self.runs.len());
+        // The first strip fetches the next block of these panels, or the next panels, unless all stay in L2.
+        let fetches = first_window == 0 && band.len() * block.len() < self.panels.len() * self.runs.len();
+        let next = if last { band.len() * depth - block.start * self.run } else { block.len() * self.run };
         for index in band {
             let Panel { channel, ref filters } = self.panels[index];
             let c = self.epilogue.target(frame, pixels.start, filters.start);
@@ -185,7 +170,7 @@ impl Convolution {
                 runs: &self.runs[block.clone()],
                 a: image.wrapping_add(channel),
                 a_strides: [0, 1],
-                a_rows: windows,
+                a_rows: &self.slabs.windows[first_window..],
                 b: frame
                     .at::<f32>(self.inputs[1])
                     .wrapping_add((index * depth + block.start * self.run) * width),
@@ -200,11 +185,7 @@ impl Convolution {
             };
             // SAFETY: the caller's promise.
             unsafe {
-                (self.routines.multiply)(&if let Some(distance) = next {
-                    strip.fetching(distance)
-                } else {
-                    strip
-                });
+                (self.routines.multiply)(&if fetches { strip.fetching(next * width) } else { strip });
                 if last {
                     self.epilogue.finish(frame, pixels.clone(), filters.clone());
                 }

@@ -114,7 +114,6 @@ unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(strip: &Strip<'
 
 /// Computes `ROWS` rows from `first` on, and returns their number.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
 unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     strip: &Strip<'_>,

@@ -46,10 +46,6 @@ impl Touches<*const f32> {
     /// # Safety
     /// Those lie inside the product.
     #[inline(always)]
-    #[expect(
-        clippy::needless_range_loop,
-        reason = "constant ranges unroll, which keeps the sums in registers"
-    )]
     pub unsafe fn apply<S: Isa, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,

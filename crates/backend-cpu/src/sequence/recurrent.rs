@@ -226,7 +226,8 @@ impl Steps {
         // Every other step starts with the panels that the last one left in the cache.
         let last = columns.start + columns.len().next_multiple_of(self.routines.width) - self.routines.width;
         for panel in pieces(columns.clone(), self.routines.width) {
-            let start = if done % 2 == 0 { panel.start } else { last - (panel.start - columns.start) };
+            let start =
+                if done.is_multiple_of(2) { panel.start } else { last - (panel.start - columns.start) };
             let panel = start..columns.end.min(start + self.routines.width);
             // SAFETY: the caller's promise.
             unsafe { self.routines.product_of_columns(samples.len(), a, (kernel, panel), c, outcome) };

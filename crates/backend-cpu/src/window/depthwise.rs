@@ -72,10 +72,6 @@ impl Step for Depthwise {
 impl Depthwise {
     /// # Safety
     /// As for [`Step::run`].
-    #[expect(
-        clippy::needless_range_loop,
-        reason = "constant ranges unroll, which keeps the sums in registers"
-    )]
     unsafe fn convolve<S: Isa>(&self, frame: Frame<'_>, piece: usize) {
         let (channels, first_pixel) = (self.channels, self.walk.pixels(piece).start);
         let (source, weights) = (frame.at::<f32>(self.source), frame.at::<f32>(self.weights));
