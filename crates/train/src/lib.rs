@@ -14,6 +14,8 @@ mod weighting;
 
 pub use crate::objective::{Objective, Objectives};
 #[doc(hidden)]
+pub use crate::optimizers::rule::track;
+#[doc(hidden)]
 pub use crate::options::in_range;
 pub use crate::targets::Targets;
 pub use crate::weighting::Weighting;

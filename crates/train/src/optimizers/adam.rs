@@ -28,6 +28,10 @@ impl UpdateRule for Adam {
         weight.filled(2 + usize::from(self.amsgrad), 0.0)
     }
 
+    fn interleaved_slots(&self) -> usize {
+        2
+    }
+
     fn update(&self, step: &Step, weight: &Tensor, gradient: &Tensor, slots: &mut [Tensor]) -> Tensor {
         let [mean, square, largest @ ..] = slots else { unreachable!("Adam has two slots or three") };
         let rate = &step.learning_rate * step.bias_correction(self.beta_2).sqrt()
@@ -70,6 +74,10 @@ impl UpdateRule for AdamW {
 
     fn slots(&self, weight: &dyn Parameter) -> Vec<Tensor> {
         self.adam().slots(weight)
+    }
+
+    fn interleaved_slots(&self) -> usize {
+        2
     }
 
     fn update(&self, step: &Step, weight: &Tensor, gradient: &Tensor, slots: &mut [Tensor]) -> Tensor {

@@ -13,7 +13,7 @@ mod muon;
 mod nadam;
 mod optimizer;
 mod rmsprop;
-mod rule;
+pub(crate) mod rule;
 pub(crate) mod settings;
 mod sgd;
 pub(crate) mod state;

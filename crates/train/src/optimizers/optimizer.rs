@@ -27,7 +27,8 @@ impl<R: UpdateRule> From<R> for Optimizer {
 impl Optimizer {
     /// An optimizer that has taken no step.
     pub fn new(rule: impl UpdateRule) -> Self {
-        Self::from_parts(Arc::new(rule), Settings::default())
+        let learning_rate = rule.learning_rate();
+        Self::from_parts(Arc::new(rule), learning_rate, Settings::default())
     }
 
     /// Changes the options. What is kept depends on them, so it starts afresh.
@@ -137,7 +138,7 @@ impl Optimizer {
     /// A share of each variable that it holds, in Keras's order: the step count, a constant learning rate, the
     /// moving averages, the accumulated gradients, the slots, and the rule's shared scalars.
     pub fn variables(&self) -> Vec<Variable> {
-        self.state.lock().variables(self.rule.lists_slots_by_kind())
+        self.state.lock().variables(self.rule.interleaved_slots())
     }
 
     /// Frees the state of every weight but these.
@@ -165,8 +166,8 @@ impl Optimizer {
 /// Its parts, for saving and restoring it.
 impl Optimizer {
     /// An optimizer that has taken no step.
-    pub fn from_parts(rule: Arc<dyn UpdateRule>, settings: Settings) -> Self {
-        Self { state: Mutex::new(State::new(rule.learning_rate())), rule, settings }
+    pub fn from_parts(rule: Arc<dyn UpdateRule>, learning_rate: LearningRate, settings: Settings) -> Self {
+        Self { state: Mutex::new(State::new(learning_rate)), rule, settings }
     }
 
     /// Its formula.

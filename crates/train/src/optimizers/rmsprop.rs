@@ -44,8 +44,8 @@ impl UpdateRule for RMSprop {
         weight - &*velocity
     }
 
-    fn lists_slots_by_kind(&self) -> bool {
-        true
+    fn interleaved_slots(&self) -> usize {
+        1
     }
 
     fn validate(&self) -> Result<()> {

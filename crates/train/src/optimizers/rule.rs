@@ -29,9 +29,9 @@ pub trait UpdateRule: Any + Send + Sync {
         asked
     }
 
-    /// Whether Keras lists every weight's first slot before any weight's second.
-    fn lists_slots_by_kind(&self) -> bool {
-        false
+    /// How many of a weight's slots Keras lists together. Each further kind follows for all weights.
+    fn interleaved_slots(&self) -> usize {
+        usize::MAX
     }
 
     /// The first values of the scalars that it keeps for all weights together.
@@ -114,7 +114,7 @@ macro_rules! rule {
 pub(super) use rule;
 
 /// Moves a moving average, of which the share `decay` stays, toward `value`.
-pub(super) fn track(average: &mut Tensor, value: &Tensor, decay: f32) {
+pub fn track(average: &mut Tensor, value: &Tensor, decay: f32) {
     *average = ((value - &*average) * (1.0 - decay) + &*average).flush_subnormals();
 }
 

@@ -103,7 +103,7 @@ impl State {
         Ok(())
     }
 
-    pub fn variables(&self, by_kind: bool) -> Vec<Variable> {
+    pub fn variables(&self, interleaved: usize) -> Vec<Variable> {
         let Some(Scalars { steps, learning_rate, shared }) = &self.scalars else { return Vec::new() };
         let mut weights: Vec<_> = self.weights.values().collect();
         weights.sort_by_key(|kept| kept.position);
@@ -111,9 +111,7 @@ impl State {
         let variables = variables.chain(weights.iter().flat_map(|kept| &kept.average));
         let variables = variables.chain(weights.iter().flat_map(|kept| &kept.accumulator));
         let mut slots: Vec<_> = weights.iter().flat_map(|kept| kept.slots.iter().enumerate()).collect();
-        if by_kind {
-            slots.sort_by_key(|&(kind, _)| kind);
-        }
+        slots.sort_by_key(|&(kind, _)| (kind + 1).saturating_sub(interleaved));
         variables.chain(slots.into_iter().map(|(_, slot)| slot)).chain(shared).map(Variable::share).collect()
     }
 
