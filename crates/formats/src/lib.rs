@@ -9,9 +9,13 @@ mod json;
 pub mod npy;
 mod numbers;
 mod registry;
+#[cfg(feature = "safetensors")]
+mod safetensors;
 mod tfjs;
 mod training;
 mod weights;
 
 pub use crate::dialect::{Dialect, Version};
 pub use crate::registry::Registry;
+#[cfg(feature = "safetensors")]
+pub use crate::safetensors::{Safetensors, Unmatched};

@@ -132,7 +132,8 @@ impl Layer {
         found.unwrap_or_else(missing).map_err(|error| error.in_layer(&self.name()))
     }
 
-    pub(crate) fn visit_own(&self, visitor: &mut Visitor<'_>) {
+    /// Shows `visitor` each part that it holds directly.
+    pub fn visit_own(&self, visitor: &mut Visitor<'_>) {
         self.core.iter().for_each(|core| core.module.visit(visitor));
     }
 

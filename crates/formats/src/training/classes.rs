@@ -72,7 +72,9 @@ impl<T: 'static> Table<T> {
             is_in_keras,
             id: TypeId::of::<C>(),
             read: Arc::new(move |config| read(config).map(erase)),
-            write: Arc::new(move |object, config| write(object.downcast_ref().expect("the ids match"), config)),
+            write: Arc::new(move |object, config| {
+                write(object.downcast_ref().expect("the ids match"), config)
+            }),
         });
     }
 
@@ -91,7 +93,9 @@ impl<T: 'static> Table<T> {
 
     pub fn unknown(&self, name: &str) -> Error {
         let kind = self.kind;
-        Error::other(format_args!("the {kind} `{name}` is unknown; register a substitute with `Registry::{kind}`"))
+        Error::other(format_args!(
+            "the {kind} `{name}` is unknown; register a substitute with `Registry::{kind}`"
+        ))
     }
 
     pub fn class_of(&self, object: &dyn Any) -> Option<&Class<T>> {

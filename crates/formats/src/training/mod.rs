@@ -14,8 +14,8 @@ mod tfjs;
 use quadrel_core_tensor::{Error, Result, Tensor};
 use quadrel_layers::config::{Config, Value};
 use quadrel_models::Model;
-use quadrel_train::optimizers::Optimizer;
 use quadrel_train::Objective;
+use quadrel_train::optimizers::Optimizer;
 
 pub use self::classes::Classes;
 use crate::architecture::Outline;
@@ -56,7 +56,9 @@ pub fn read(
         model.compile(plan.optimizer, plan.objectives)?;
         state::read(&compiled.state, model, outline, dialect, plan.is_legacy)
     };
-    restore().map_err(|error| with_way_out(error, "to predict, or to compile it anew, load it with `compile(false)`"))
+    restore().map_err(|error| {
+        with_way_out(error, "to predict, or to compile it anew, load it with `compile(false)`")
+    })
 }
 
 /// Restores the state of the optimizer that a model was compiled with, from a `.weights.h5` file.
@@ -77,7 +79,9 @@ pub fn write(
     dialect: Dialect,
     registry: &Registry,
 ) -> Result<Option<Compiled>> {
-    let (Some(training), Some(optimizer), classes) = (model.compiled(), model.optimizer(), &registry.training) else {
+    let (Some(training), Some(optimizer), classes) =
+        (model.compiled(), model.optimizer(), &registry.training)
+    else {
         return Ok(None);
     };
     let objectives = training.objectives().for_outputs(&model.output_names(outline.outputs.len().max(1)))?;
@@ -88,23 +92,36 @@ pub fn write(
     if let Dialect::TfJs(_) = dialect {
         let means_the_same = |candidate: &Value| {
             let plan = parse(candidate, model, outline, dialect, classes);
-            plan.and_then(|plan| describe(&plan.optimizer, &plan.objectives, model, classes)).as_ref() == Ok(&config)
+            plan.and_then(|plan| describe(&plan.optimizer, &plan.objectives, model, classes)).as_ref()
+                == Ok(&config)
         };
-        let Some(theirs) = tfjs::candidates(&config).into_iter().find(means_the_same) else { return Ok(None) };
+        let Some(theirs) = tfjs::candidates(&config).into_iter().find(means_the_same) else {
+            return Ok(None);
+        };
         config = theirs;
     }
     Ok(Some(Compiled { config, state: state::write(optimizer, outline, dialect)? }))
 }
 
-fn parse(config: &Value, model: &Model, outline: &Outline, dialect: Dialect, classes: &Classes) -> Result<Plan> {
+fn parse(
+    config: &Value,
+    model: &Model,
+    outline: &Outline,
+    dialect: Dialect,
+    classes: &Classes,
+) -> Result<Plan> {
     let mut config = Config::of(config)?;
     if config.has(OWN_STEPS) {
-        return Err(Error::other("it was trained by a `train_step` or `test_step` of your own, which no file holds"));
+        return Err(Error::other(
+            "it was trained by a `train_step` or `test_step` of your own, which no file holds",
+        ));
     }
-    let object = config.take("optimizer")?.or(config.take("optimizer_config")?).unwrap_or(Value::from("RMSprop"));
+    let object =
+        config.take("optimizer")?.or(config.take("optimizer_config")?).unwrap_or(Value::from("RMSprop"));
     // Scaling the loss changes nothing in `f32`.
     let scalers = ["LossScaleOptimizer", "LossScaleOptimizerV3", "Custom>LossScaleOptimizerV3"];
-    let object = scalers.iter().find_map(|class| unwrapped(&object, class, "inner_optimizer")).unwrap_or(&object);
+    let object =
+        scalers.iter().find_map(|class| unwrapped(&object, class, "inner_optimizer")).unwrap_or(&object);
 
     let is_legacy = matches!(dialect, Dialect::Keras2(_)) && legacy::is_legacy(object);
     let object = match dialect {
@@ -115,11 +132,22 @@ fn parse(config: &Value, model: &Model, outline: &Outline, dialect: Dialect, cla
     let optimizer = optimizer::read(object, model, classes)?;
     let objectives = objectives::Reader { classes, outline, dialect }.objectives(&mut config)?;
     // These say how Python runs a step. Sample weights go by their shape.
-    config.ignore(&["run_eagerly", "steps_per_execution", "jit_compile", "auto_scale_loss", "sample_weight_mode"]);
+    config.ignore(&[
+        "run_eagerly",
+        "steps_per_execution",
+        "jit_compile",
+        "auto_scale_loss",
+        "sample_weight_mode",
+    ]);
     config.finish().map(|()| Plan { optimizer, objectives, is_legacy })
 }
 
-fn describe(optimizer: &Optimizer, objectives: &[Objective], model: &Model, classes: &Classes) -> Result<Value> {
+fn describe(
+    optimizer: &Optimizer,
+    objectives: &[Objective],
+    model: &Model,
+    classes: &Classes,
+) -> Result<Value> {
     let mut config = Config::default();
     config.put("optimizer", &optimizer::write(optimizer, model, classes)?)?;
     objectives::write(objectives, classes, &mut config)?;
@@ -134,7 +162,9 @@ fn unwrapped<'a>(object: &'a Value, class: &str, option: &str) -> Option<&'a Val
 /// Says whose option was wrong.
 fn in_class<T>(class: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
     read().map_err(|error| match error {
-        Error::InvalidArgument { argument, wanted, got } => Error::argument(format_args!("{class}.{argument}"), wanted, got),
+        Error::InvalidArgument { argument, wanted, got } => {
+            Error::argument(format_args!("{class}.{argument}"), wanted, got)
+        }
         error => error,
     })
 }
@@ -142,7 +172,9 @@ fn in_class<T>(class: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
 /// For the faults of a file, and not those of the device.
 fn with_way_out(error: Error, way_out: &str) -> Error {
     match error {
-        Error::InvalidArgument { .. } | Error::Other { .. } => Error::other(format_args!("{error}; {way_out}")),
+        Error::InvalidArgument { .. } | Error::Other { .. } => {
+            Error::other(format_args!("{error}; {way_out}"))
+        }
         error => error,
     }
 }

@@ -63,7 +63,9 @@ impl<'a> Mention<'a> {
         }
         let mut wrapped = Self::of(function)?;
         let options = object["config"].as_object().into_iter().flatten();
-        options.filter(|(key, _)| *key != "fn").try_for_each(|(key, value)| wrapped.config.put(key, value))?;
+        options
+            .filter(|(key, _)| *key != "fn")
+            .try_for_each(|(key, value)| wrapped.config.put(key, value))?;
         Ok(wrapped)
     }
 
@@ -77,7 +79,9 @@ impl<'a> Mention<'a> {
         let is_keras_2 = matches!(dialect, Dialect::Keras2(_));
         let must_be_function = self.is_function && (is_keras_2 || self.object["module"] == "builtins");
         let is_alias = |class: &&Class<T>| {
-            class.is_in_keras && simplified(&class.name) == simplified(self.name) && (!must_be_function || functions(&class.name))
+            class.is_in_keras
+                && simplified(&class.name) == simplified(self.name)
+                && (!must_be_function || functions(&class.name))
         };
         let by_alias = || table.iter().find(is_alias).filter(|_| is_from_keras(self.object));
         table.named(self.name, self.object).or_else(by_alias)
@@ -118,10 +122,13 @@ impl Reader<'_> {
             Ok(())
         })?;
         self.each(config, "loss_weights", &mut objectives, |objective, weight| {
-            objective.loss_weight = objective.loss.is_some().then(|| f32::read(weight, &Config::default())).transpose()?;
+            objective.loss_weight =
+                objective.loss.is_some().then(|| f32::read(weight, &Config::default())).transpose()?;
             Ok(())
         })?;
-        self.each(config, "metrics", &mut objectives, |it, metric| self.metric(metric).map(|own| it.metrics.push(own)))?;
+        self.each(config, "metrics", &mut objectives, |it, metric| {
+            self.metric(metric).map(|own| it.metrics.push(own))
+        })?;
         self.each(config, "weighted_metrics", &mut objectives, |objective, metric| {
             self.metric(metric).map(|metric| objective.weighted_metrics.push(metric))
         })?;
@@ -140,7 +147,11 @@ impl Reader<'_> {
         let (count, is_metrics) = (objectives.len(), option.ends_with("metrics"));
         let shares: Vec<&Value> = match &value {
             Value::Object(entries) if !entries.contains_key("class_name") => {
-                let keys = self.outline.output_keys.as_ref().filter(|keys| entries.keys().all(|it| keys.contains(it)));
+                let keys = self
+                    .outline
+                    .output_keys
+                    .as_ref()
+                    .filter(|keys| entries.keys().all(|it| keys.contains(it)));
                 let names = keys.unwrap_or(&self.outline.outputs);
                 if let Some(key) = entries.keys().find(|key| !names.contains(key)) {
                     return Err(unexpected(option, &format!("outputs among {names:?}"), &json!(key)));
@@ -159,15 +170,24 @@ impl Reader<'_> {
             _ => vec![&value; count],
         };
         if shares.len() != count && !shares.is_empty() {
-            return Err(Error::argument(option, format_args!("one for each of {count} outputs"), shares.len()));
+            return Err(Error::argument(
+                option,
+                format_args!("one for each of {count} outputs"),
+                shares.len(),
+            ));
         }
         let items = |share| leaves(share).into_iter().filter(|item| !item.is_null());
-        objectives.iter_mut().zip(shares).try_for_each(|(it, share)| items(share).try_for_each(|item| add(it, item)))
+        objectives
+            .iter_mut()
+            .zip(shares)
+            .try_for_each(|(it, share)| items(share).try_for_each(|item| add(it, item)))
     }
 
     fn loss(&self, object: &Value) -> Result<Arc<dyn Loss>> {
         let (mention, losses) = (Mention::of(object)?, &self.classes.losses);
-        let class = mention.class(losses, self.dialect, is_loss_function).ok_or_else(|| losses.unknown(mention.name))?;
+        let class = mention
+            .class(losses, self.dialect, is_loss_function)
+            .ok_or_else(|| losses.unknown(mention.name))?;
         Ok(mention.read(class)?.0)
     }
 
@@ -177,7 +197,10 @@ impl Reader<'_> {
         let as_loss = mention.class(losses, self.dialect, is_loss_function);
         let as_metric = mention.class(metrics, self.dialect, |class| class.ends_with("Accuracy"));
         let metric = match (as_metric, as_loss) {
-            _ if ["accuracy", "acc"].iter().any(|it| object.as_str().is_some_and(|name| name.eq_ignore_ascii_case(it))) => {
+            _ if ["accuracy", "acc"]
+                .iter()
+                .any(|it| object.as_str().is_some_and(|name| name.eq_ignore_ascii_case(it))) =>
+            {
                 Arc::new(Accuracy)
             }
             (Some(class), _) if as_loss.is_none_or(|loss| loss.is_in_keras) => mention.read(class)?,
@@ -201,18 +224,22 @@ fn leaves(value: &Value) -> Vec<&Value> {
 
 /// Puts `loss`, `loss_weights`, `metrics` and `weighted_metrics`, given an objective for each output.
 pub fn write(objectives: &[Objective], classes: &Classes, config: &mut Config<'_>) -> Result<()> {
-    let mut put = |option: &str, is_given: fn(&Objective) -> bool, write: &dyn Fn(&Objective) -> Result<Value>| {
-        let value = match objectives {
-            _ if !objectives.iter().any(is_given) => Value::Null,
-            [only] => write(only)?,
-            _ => objectives.iter().map(write).collect::<Result<_>>()?,
+    let mut put =
+        |option: &str, is_given: fn(&Objective) -> bool, write: &dyn Fn(&Objective) -> Result<Value>| {
+            let value = match objectives {
+                _ if !objectives.iter().any(is_given) => Value::Null,
+                [only] => write(only)?,
+                _ => objectives.iter().map(write).collect::<Result<_>>()?,
+            };
+            config.put(option, &value)
         };
-        config.put(option, &value)
-    };
     let loss = |loss: &Arc<dyn Loss>| classes.losses.write(&**loss, |_| Ok(()));
-    let metrics = |metrics: &[Arc<dyn Metric>]| metrics.iter().map(|it| write_metric(&**it, classes)).collect();
+    let metrics =
+        |metrics: &[Arc<dyn Metric>]| metrics.iter().map(|it| write_metric(&**it, classes)).collect();
     put("loss", |it| it.loss.is_some(), &|it| it.loss.as_ref().map_or(Ok(Value::Null), loss))?;
-    put("loss_weights", |it| it.loss_weight.is_some(), &|it| it.loss_weight.unwrap_or(1.0).write(&Config::default()))?;
+    put("loss_weights", |it| it.loss_weight.is_some(), &|it| {
+        it.loss_weight.unwrap_or(1.0).write(&Config::default())
+    })?;
     put("metrics", |it| !it.metrics.is_empty(), &|it| metrics(&it.metrics))?;
     put("weighted_metrics", |it| !it.weighted_metrics.is_empty(), &|it| metrics(&it.weighted_metrics))
 }
@@ -239,8 +266,7 @@ fn write_metric(mut metric: &dyn Metric, classes: &Classes) -> Result<Value> {
     if class.name != "CosineSimilarity" {
         let function = metric.name().trim_end_matches("_loss");
         object["class_name"] = "MeanMetricWrapper".into();
-        object["config"]["fn"] =
-            json!({"module": "keras.losses", "class_name": "function", "config": function, "registered_name": function});
+        object["config"]["fn"] = json!({"module": "keras.losses", "class_name": "function", "config": function, "registered_name": function});
     }
     Ok(object)
 }

@@ -34,8 +34,10 @@ pub fn read(object: &Value, model: &Model, classes: &Classes) -> Result<Optimize
     let object = inner.unwrap_or(object);
 
     let (name, mut config) = Config::of_class(object)?;
-    let by_string = || classes.rules.iter().find(|it| object.is_string() && it.name.eq_ignore_ascii_case(name));
-    let class = classes.rules.named(name, object).or_else(by_string).ok_or_else(|| classes.rules.unknown(name))?;
+    let by_string =
+        || classes.rules.iter().find(|it| object.is_string() && it.name.eq_ignore_ascii_case(name));
+    let class =
+        classes.rules.named(name, object).or_else(by_string).ok_or_else(|| classes.rules.unknown(name))?;
     in_class(name, || {
         let rate = config.take("learning_rate")?.map(|rate| read_rate(&rate, classes)).transpose()?;
         if class.is_in_keras && class.name == "Muon" {
@@ -83,7 +85,9 @@ fn read_rate(rate: &Value, classes: &Classes) -> Result<LearningRate> {
 
 /// Its decays are `None` where there is none, and the layers that it excludes are regular expressions.
 fn prepare_muon(config: &mut Config<'_>) -> Result<()> {
-    for decay in ["weight_decay", "adam_weight_decay"].into_iter().filter(|&it| config.has(it)).collect::<Vec<_>>() {
+    for decay in
+        ["weight_decay", "adam_weight_decay"].into_iter().filter(|&it| config.has(it)).collect::<Vec<_>>()
+    {
         let value = config.take::<f32>(decay)?.unwrap_or(0.0);
         config.put(decay, &value)?;
     }
@@ -99,7 +103,9 @@ pub fn write(optimizer: &Optimizer, model: &Model, classes: &Classes) -> Result<
     let object = classes.rules.write(optimizer.rule(), |config| {
         match optimizer.current_rate() {
             LearningRate::Constant(rate) => config.put("learning_rate", &rate)?,
-            LearningRate::Schedule(it) => config.put("learning_rate", &classes.schedules.write(&*it, |_| Ok(()))?)?,
+            LearningRate::Schedule(it) => {
+                config.put("learning_rate", &classes.schedules.write(&*it, |_| Ok(()))?)?
+            }
         }
         // Keras has no accumulation over one step.
         let steps = settings.gradient_accumulation_steps.filter(|&steps| steps > 1);

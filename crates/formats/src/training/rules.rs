@@ -1,12 +1,10 @@
 //! The update rules in which other libraries differ from Keras 3, so that their models train on as they would there.
 
-#![expect(dead_code, reason = "only files make these, so nothing calls their builder methods")]
-
 use quadrel_core_tensor::{Result, Tensor};
 use quadrel_train::optimizers::{Adadelta, Adagrad, Adam, Nadam, Parameter, RMSprop, Step, UpdateRule};
-use quadrel_train::track;
-use quadrel_train::schedules::LearningRate;
 use quadrel_train::options;
+use quadrel_train::schedules::LearningRate;
+use quadrel_train::track;
 
 /// The methods of a rule that has the slots and the limits of `$like`.
 macro_rules! like {

@@ -62,7 +62,9 @@ impl Order {
                 (Self { no_rate: true, no_shared: true, no_scalar_slots: true, ..Self::default() }, &[spare])
             }
         };
-        variations.iter().fold(vec![first], |all, vary| all.iter().copied().chain(all.iter().copied().map(vary)).collect())
+        variations
+            .iter()
+            .fold(vec![first], |all, vary| all.iter().copied().chain(all.iter().copied().map(vary)).collect())
     }
 
     /// Each array with a name for it. With no `weights`, those of an optimizer that has taken no step.
@@ -72,12 +74,17 @@ impl Order {
             weights.sort_by_cached_key(|weight| format!("{}:0", weight.name));
         }
         let shared = shared.into_iter().filter(|_| !self.no_shared && !weights.is_empty());
-        let mut shared: Vec<_> = shared.enumerate().map(|(at, it)| (format!("shared_{at}"), Place::Variable(it))).collect();
+        let mut shared: Vec<_> =
+            shared.enumerate().map(|(at, it)| (format!("shared_{at}"), Place::Variable(it))).collect();
 
         let mut places = Vec::new();
         places.extend((0..4).filter(|_| self.loss_scaled).map(|_| (String::new(), Place::Unused(None))));
         places.extend((!self.no_steps).then(|| ("iter".into(), Place::Variable(steps))));
-        places.extend(learning_rate.filter(|_| !self.no_rate).map(|it| ("learning_rate".into(), Place::LearningRate(it))));
+        places.extend(
+            learning_rate
+                .filter(|_| !self.no_rate)
+                .map(|it| ("learning_rate".into(), Place::LearningRate(it))),
+        );
         if self.by_kind {
             places.append(&mut shared);
         }
@@ -93,16 +100,21 @@ impl Order {
             _ => optimizer.rule().interleaved_slots(),
         };
         let slot = |variable: Variable| match optimizer.current_rate() {
-            LearningRate::Constant(rate) if self.sums_gradients && rule.is::<SGD>() => Place::Velocity(variable, -rate),
+            LearningRate::Constant(rate) if self.sums_gradients && rule.is::<SGD>() => {
+                Place::Velocity(variable, -rate)
+            }
             _ => Place::Variable(variable),
         };
-        let is_listed = |it: &Variable| !(self.no_scalar_slots && rule.is::<Adafactor>() && it.shape().is_empty());
+        let is_listed =
+            |it: &Variable| !(self.no_scalar_slots && rule.is::<Adafactor>() && it.shape().is_empty());
 
         // Each has the number of its group, within which the weights keep their order.
         let mut places = Vec::new();
         for weight in weights {
             let Some(kept) = optimizer.kept_for(&weight.variable) else { continue };
-            let mut add = |group: usize, name: &str, place| places.push((group, (format!("{}/{name}", weight.name), place)));
+            let mut add = |group: usize, name: &str, place| {
+                places.push((group, (format!("{}/{name}", weight.name), place)))
+            };
             kept.average.into_iter().for_each(|it| add(0, "average", Place::Variable(it)));
             kept.accumulator.into_iter().for_each(|it| add(1, "accumulator", Place::Variable(it)));
             for (kind, variable) in kept.slots.into_iter().filter(is_listed).enumerate() {
@@ -120,13 +132,21 @@ impl Order {
 impl Place {
     fn variable(&self) -> Option<&Variable> {
         match self {
-            Self::Variable(variable) | Self::Velocity(variable, _) | Self::LearningRate(variable) => Some(variable),
+            Self::Variable(variable) | Self::Velocity(variable, _) | Self::LearningRate(variable) => {
+                Some(variable)
+            }
             Self::Unused(_) => None,
         }
     }
 }
 
-pub fn read(state: &[(String, Tensor)], model: &Model, outline: &Outline, dialect: Dialect, is_legacy: bool) -> Result<()> {
+pub fn read(
+    state: &[(String, Tensor)],
+    model: &Model,
+    outline: &Outline,
+    dialect: Dialect,
+    is_legacy: bool,
+) -> Result<()> {
     let Some(optimizer) = model.optimizer().filter(|_| !state.is_empty()) else { return Ok(()) };
     let orders = Order::candidates(dialect, is_legacy);
     let fitting = |weights: Vec<&KerasWeight>| {
@@ -140,7 +160,10 @@ pub fn read(state: &[(String, Tensor)], model: &Model, outline: &Outline, dialec
             build(optimizer, outline)?;
             fitting(outline.trainable().collect()).ok_or_else(|| {
                 let problem = misfit(&orders[0].places(optimizer, outline.trainable().collect()), state);
-                Error::other(format_args!("the optimizer's state does not fit: {}", problem.unwrap_or_default()))
+                Error::other(format_args!(
+                    "the optimizer's state does not fit: {}",
+                    problem.unwrap_or_default()
+                ))
             })?
         }
     };
@@ -155,7 +178,11 @@ pub fn read(state: &[(String, Tensor)], model: &Model, outline: &Outline, dialec
 
 fn misfit(places: &[(String, Place)], state: &[(String, Tensor)]) -> Option<String> {
     if places.len() != state.len() {
-        return Some(format!("it has {} arrays, but the trainable weights need {}", state.len(), places.len()));
+        return Some(format!(
+            "it has {} arrays, but the trainable weights need {}",
+            state.len(),
+            places.len()
+        ));
     }
     places.iter().zip(state).find_map(|((own, place), (name, value))| {
         let needed = place.variable().map(Variable::shape).filter(|&shape| shape != value.shape())?;
@@ -178,8 +205,11 @@ pub fn write(optimizer: &Optimizer, outline: &Outline, dialect: Dialect) -> Resu
     }
     let mut order = Order::candidates(dialect, false)[0];
     // TF.js's RMSProp has a velocity even without momentum.
-    let has_one_slot = |it: &&KerasWeight| optimizer.kept_for(&it.variable).is_some_and(|kept| kept.slots.len() == 1);
-    order.spare_slots = order.sums_gradients && (optimizer.rule() as &dyn Any).is::<RMSprop>() && weights.iter().all(has_one_slot);
+    let has_one_slot =
+        |it: &&KerasWeight| optimizer.kept_for(&it.variable).is_some_and(|kept| kept.slots.len() == 1);
+    order.spare_slots = order.sums_gradients
+        && (optimizer.rule() as &dyn Any).is::<RMSprop>()
+        && weights.iter().all(has_one_slot);
 
     let places = order.places(optimizer, weights);
     let device = places.first().and_then(|(_, place)| place.variable()).map(|it| it.device().clone());

@@ -57,7 +57,8 @@ const METRICS: [&str; 9] = [
 pub fn translate(optimizer: &Value) -> Result<Value> {
     let (class, mut config) = Config::of_class(optimizer)?;
     let centered = class == "RMSProp" && config.take("centered")?.unwrap_or(false);
-    let known = OPTIMIZERS.iter().find(|&&(theirs, ours, _)| theirs == class && centered == (ours == CENTERED));
+    let known =
+        OPTIMIZERS.iter().find(|&&(theirs, ours, _)| theirs == class && centered == (ours == CENTERED));
     let (_, class, options) = known.copied().unwrap_or(("", class, &[]));
     options.iter().chain([&RATE]).try_for_each(|(theirs, ours)| rename(&mut config, theirs, ours))?;
     if known.is_some() {
@@ -85,10 +86,13 @@ pub fn candidates(native: &Value) -> Vec<Value> {
 
     let optimizer = &native["optimizer"];
     // TF.js cannot restore the state of its Adamax.
-    let fitting = OPTIMIZERS.iter().filter(|&&(theirs, ours, _)| optimizer["class_name"] == ours && theirs != "Adamax");
+    let fitting =
+        OPTIMIZERS.iter().filter(|&&(theirs, ours, _)| optimizer["class_name"] == ours && theirs != "Adamax");
     let candidate = |&(theirs, ours, options): &Translation| {
-        let options = options.iter().chain([&RATE]).map(|&(theirs, ours)| (theirs, optimizer["config"][ours].clone()));
-        let config: Value = options.chain((theirs == "RMSProp").then(|| ("centered", (ours == CENTERED).into()))).collect();
+        let options =
+            options.iter().chain([&RATE]).map(|&(theirs, ours)| (theirs, optimizer["config"][ours].clone()));
+        let config: Value =
+            options.chain((theirs == "RMSProp").then(|| ("centered", (ours == CENTERED).into()))).collect();
         json!({"loss": losses, "metrics": metrics, "optimizer_config": {"class_name": theirs, "config": config}})
     };
     fitting.filter(|_| optimizer["config"]["learning_rate"].is_number()).map(candidate).collect()

@@ -34,6 +34,11 @@ impl Config<'_> {
         }
     }
 
+    /// Whether an option is there, even if it is null.
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
     /// Removes an option. It is `None` if it is missing or null.
     pub fn take<T: Setting>(&mut self, key: &str) -> Result<Option<T>> {
         let value = self.entries.remove(key).filter(|value| !value.is_null());

@@ -1,0 +1,255 @@
+//! Weights by name in `.safetensors` files, as Quadrel lays them out or as PyTorch does.
+
+mod file;
+mod pytorch;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{Cursor, Read, Seek};
+use std::path::Path;
+
+use quadrel_core_tensor::{Error, Result, Tensor, Variable, VariableId, checked};
+use quadrel_layers::{Layer, Part};
+
+use self::file::Reader;
+use crate::atomic;
+
+/// How a file names and lays out a model's weights. The same value loads and saves.
+///
+/// By default a weight goes by its path, such as `encoder/dense/kernel`.
+#[derive(Clone, Debug, Default)]
+pub struct Safetensors {
+    pytorch: bool,
+    renames: Vec<(String, String)>,
+    partial: bool,
+}
+
+/// The names that a load did not match.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unmatched {
+    /// Those that the model needs and the file lacks.
+    pub missing: Vec<String>,
+    /// Those that the file has and the model does not need.
+    pub unexpected: Vec<String>,
+}
+
+/// Some weights, and the arrays of a file that hold them.
+struct Link {
+    names: Vec<String>,
+    weights: Vec<Variable>,
+    export: Conversion,
+    import: Conversion,
+}
+
+type Conversion = Box<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
+
+impl Safetensors {
+    /// Quadrel's own names and layouts.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Those of a PyTorch `state_dict`, such as `encoder.dense.weight`.
+    pub fn pytorch() -> Self {
+        Self { pytorch: true, ..Self::default() }
+    }
+
+    /// Calls the layer or the weight at `path` by `name` in the file, and what is inside it accordingly:
+    /// `rename("dense", "classifier.1")`. The longest path that fits counts, and `""` fits all.
+    pub fn rename(mut self, path: &str, name: &str) -> Self {
+        self.renames.push((path.into(), name.into()));
+        self
+    }
+
+    /// Whether a load may leave names [`Unmatched`]. By default that is an error.
+    pub fn partial(self, partial: bool) -> Self {
+        Self { partial, ..self }
+    }
+
+    /// Gives the weights of a built model or layer their values. After an error, none has changed.
+    pub fn load(&self, model: &Layer, path: impl AsRef<Path>) -> Result<Unmatched> {
+        let path = path.as_ref();
+        File::open(path).map_err(Error::from).and_then(|file| self.read(model, file)).map_err(|error| {
+            match error {
+                Error::Other { .. } | Error::InvalidArgument { .. } => Error::file(path, error),
+                error => error,
+            }
+        })
+    }
+
+    /// Like [`load`](Self::load), from a file's bytes.
+    pub fn load_bytes(&self, model: &Layer, bytes: &[u8]) -> Result<Unmatched> {
+        self.read(model, Cursor::new(bytes))
+    }
+
+    /// Writes the weights, each once however many layers hold it.
+    pub fn save(&self, model: &Layer, path: impl AsRef<Path>) -> Result<()> {
+        let mut arrays = BTreeMap::new();
+        for aliases in self.links(model, "save")? {
+            for (name, value) in aliases[0].names().zip(aliases[0].exported()?) {
+                if arrays.insert(name.clone(), value).is_some() {
+                    return Err(Error::argument(
+                        "rename",
+                        "a name of its own for each weight",
+                        format_args!("{name:?} twice"),
+                    ));
+                }
+            }
+        }
+        atomic::replace(path.as_ref(), |to| file::write(&arrays, self.pytorch, to))
+    }
+
+    fn read(&self, model: &Layer, source: impl Read + Seek) -> Result<Unmatched> {
+        let (mut file, links) = (Reader::new(source)?, self.links(model, "load")?);
+        let mut unmatched = Unmatched { missing: Vec::new(), unexpected: file.names() };
+        unmatched.unexpected.retain(|name| !(self.pytorch && name.ends_with(pytorch::BATCH_COUNT)));
+        let mut found = Vec::new();
+        for aliases in &links {
+            let names: Vec<_> = aliases.iter().flat_map(Link::names).collect();
+            unmatched.unexpected.retain(|name| !names.contains(name));
+            match aliases.iter().find(|link| link.names().all(|name| file.has(&name))) {
+                Some(link) => found.push(link),
+                None => unmatched.missing.extend(aliases[0].names().filter(|name| !file.has(name))),
+            }
+        }
+        if !self.partial && unmatched != Unmatched::default() {
+            return Err(Error::other(format_args!(
+                "{unmatched}; match them with `rename`, or allow it with `partial(true)`"
+            )));
+        }
+
+        let mut values = Vec::new();
+        for link in found {
+            values.extend(link.weights.iter().zip(link.imported(&mut file)?));
+        }
+        values.iter().try_for_each(|(weight, value)| weight.assign(value)).map(|()| unmatched)
+    }
+
+    /// For each weight or group of them, its link in every layer that holds it.
+    fn links(&self, model: &Layer, call: &'static str) -> Result<Vec<Vec<Link>>> {
+        model.ensure_alive(call)?;
+        let (mut links, mut used) = (Vec::new(), vec![false; self.renames.len()]);
+        self.collect(model, &mut Vec::new(), &mut links, &mut used)?;
+        if let Some(((path, _), _)) = self.renames.iter().zip(used).find(|&(_, used)| !used) {
+            return Err(Error::argument(
+                "rename",
+                "the path of a layer with weights",
+                format_args!("{path:?}"),
+            ));
+        }
+        let mut groups: Vec<(Vec<VariableId>, Vec<Link>)> = Vec::new();
+        for link in links {
+            let ids: Vec<_> = link.weights.iter().map(Variable::id).collect();
+            match groups.iter_mut().find(|(own, _)| *own == ids && !ids.is_empty()) {
+                Some((_, aliases)) => aliases.push(link),
+                None => groups.push((ids, vec![link])),
+            }
+        }
+        if groups.is_empty() {
+            return Err(Error::argument(
+                "model",
+                "one with weights; declare its input, or `build` it",
+                "none",
+            ));
+        }
+        Ok(groups.into_iter().map(|(_, aliases)| aliases).collect())
+    }
+
+    fn collect(
+        &self,
+        layer: &Layer,
+        path: &mut Vec<String>,
+        links: &mut Vec<Link>,
+        used: &mut [bool],
+    ) -> Result<()> {
+        let converted = if self.pytorch {
+            pytorch::links(layer).map_err(|error| error.in_layer(&path.join("/")))?
+        } else {
+            None
+        };
+        let (mut own, mut inner) = (Vec::new(), Vec::new());
+        match converted {
+            Some(converted) => own = converted,
+            None => layer.visit_own(&mut |name, part| match part {
+                Part::Weight(weight) => own.extend(weight.variable().map(|it| Link::plain(name, it))),
+                Part::Layer(layer) => inner.push((name.to_owned(), layer.share())),
+                _ => {}
+            }),
+        }
+        for mut link in own {
+            for name in &mut link.names {
+                *name = self.renamed(&[&path[..], std::slice::from_ref(name)].concat().join("/"), used);
+            }
+            links.push(link);
+        }
+        for (name, layer) in inner {
+            path.push(name);
+            self.collect(&layer, path, links, used)?;
+            path.pop();
+        }
+        Ok(())
+    }
+
+    fn renamed(&self, path: &str, used: &mut [bool]) -> String {
+        let separator = if self.pytorch { "." } else { "/" };
+        let rest = |from: &str| {
+            path.strip_prefix(from).filter(|rest| from.is_empty() || rest.is_empty() || rest.starts_with('/'))
+        };
+        let fitting =
+            self.renames.iter().zip(used).filter_map(|((from, to), used)| Some((&**to, rest(from)?, used)));
+        let (to, rest) =
+            fitting.min_by_key(|(_, rest, _)| rest.len()).map_or(("", path), |(to, rest, used)| {
+                *used = true;
+                (to, rest)
+            });
+        [to].into_iter()
+            .chain(rest.split('/'))
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(separator)
+    }
+}
+
+impl Link {
+    /// A weight that the file has as it is.
+    fn plain(name: &str, weight: &Variable) -> Self {
+        Self::new(&[name], &[weight], |values| Ok(values.to_vec()), |arrays| Ok(arrays.to_vec()))
+    }
+
+    fn new(
+        names: &[impl AsRef<str>],
+        weights: &[&Variable],
+        export: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'static,
+        import: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'static,
+    ) -> Self {
+        Self {
+            names: names.iter().map(|name| name.as_ref().into()).collect(),
+            weights: weights.iter().map(|weight| weight.share()).collect(),
+            export: Box::new(export),
+            import: Box::new(import),
+        }
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        self.names.iter().cloned()
+    }
+
+    fn exported(&self) -> Result<Vec<Tensor>> {
+        checked(|| (self.export)(&self.weights.iter().map(Variable::value).collect::<Vec<_>>()))
+    }
+
+    fn imported(&self, file: &mut Reader<impl Read + Seek>) -> Result<Vec<Tensor>> {
+        let read = |(name, like): (&String, Tensor)| file.read(name, like.spec())?.to_tensor(like.device());
+        let arrays = self.names.iter().zip(self.exported()?).map(read).collect::<Result<Vec<_>>>()?;
+        let values = checked(|| (self.import)(&arrays))?;
+        values.iter().try_for_each(Tensor::check).map(|()| values)
+    }
+}
+
+impl fmt::Display for Unmatched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "missing from the file: {:?}; unexpected in it: {:?}", self.missing, self.unexpected)
+    }
+}
