@@ -36,7 +36,7 @@ impl Field {
             Some(vocabulary) => vocabulary.get(cell).map(|&index| index as f32),
             None => number(cell, self.decimal_comma),
         };
-        let is_missing = || MISSING.iter().any(|mark| cell.eq_ignore_ascii_case(mark));
+        let is_missing = || is_missing(cell);
         value.or_else(|| self.missing.filter(|_| is_missing())).ok_or_else(|| match &self.vocabulary {
             _ if is_missing() && self.is_label => format!("the label is missing ({cell:?})"),
             _ if is_missing() => format!("the value is missing ({cell:?}); `missing` gives one to use"),
@@ -58,6 +58,10 @@ impl Field {
             None => format!("{cell:?} is not a number; give the column a `vocabulary`, or `exclude` it"),
         })
     }
+}
+
+pub fn is_missing(cell: &str) -> bool {
+    MISSING.iter().any(|mark| cell.eq_ignore_ascii_case(mark))
 }
 
 pub fn number(cell: &str, decimal_comma: bool) -> Option<f32> {

@@ -20,6 +20,7 @@ pub struct Csv {
     labels: Vec<String>,
     features: Vec<String>,
     excluded: Vec<String>,
+    header: bool,
     column_names: Vec<String>,
     vocabularies: Vec<(String, Vec<String>)>,
     missing: Option<f32>,
@@ -41,6 +42,7 @@ impl Csv {
             labels,
             features,
             excluded,
+            header: true,
             column_names,
             vocabularies,
             missing,
@@ -61,7 +63,13 @@ impl Csv {
 
     /// The names of all columns, for a file with no header.
     pub fn column_names(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { column_names: strings(columns), ..self }
+        Self { column_names: strings(columns), header: false, ..self }
+    }
+
+    /// Whether the file has a header, as it does by default. Without one or `column_names`, the columns are `1`, `2`
+    /// and so on.
+    pub fn header(self, header: bool) -> Self {
+        Self { header, ..self }
     }
 
     /// Reads a column of text, each cell as its index among `words`.
@@ -99,6 +107,17 @@ impl Csv {
     /// Each row's inputs.
     pub fn unlabelled(self) -> Result<Dataset<Vec<f32>>> {
         Ok(self.labelled(Vec::<String>::new())?.map(|(inputs, _)| inputs))
+    }
+
+    /// The names of the columns that [`unlabelled`](Self::unlabelled) gives.
+    pub fn input_columns(&self) -> Result<Vec<String>> {
+        Ok(Table::open(self)?.feature_names())
+    }
+
+    /// The distinct words of a column in alphabetical order, for a [`vocabulary`](Self::vocabulary). A column that
+    /// holds a number has none.
+    pub fn words(&self, column: &str) -> Result<Vec<String>> {
+        Table::open(&self.clone().features([column]))?.words()
     }
 
     /// Every column that an option names.

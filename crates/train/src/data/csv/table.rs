@@ -1,6 +1,7 @@
 //! Finds a file's header, and reads the rows below it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use quadrel_core_tensor::{Error, Result};
 
 use super::Csv;
-use super::cells::{Field, number};
+use super::cells::{Field, is_missing, number};
 
 const DELIMITERS: &[u8] = b",;\t|";
 /// How far down the header may be.
@@ -37,7 +38,11 @@ struct Start {
 impl Table {
     pub fn open(csv: &Csv) -> Result<Self> {
         let Start { delimiter, skipped, cells } = Start::find(csv)?;
-        let mut names = if csv.column_names.is_empty() { cells } else { csv.column_names.clone() };
+        let mut names = match &csv.column_names[..] {
+            _ if csv.header => cells,
+            [] => (1..=cells.len()).map(|number| number.to_string()).collect(),
+            given => given.to_vec(),
+        };
         for wanted in csv.named_columns() {
             if !names.contains(wanted) {
                 names
@@ -52,7 +57,7 @@ impl Table {
             count => Err(Error::file(&csv.path, format_args!("{count} columns are named {name:?}"))),
         };
         csv.named_columns().try_for_each(|name| position(name).map(drop))?;
-        if csv.column_names.is_empty()
+        if csv.header
             && csv.named_columns().next().is_none()
             && names.iter().all(|it| number(it, csv.decimal_comma).is_some())
         {
@@ -85,6 +90,24 @@ impl Table {
             .try_for_each(|record| record.map(drop))
             .map_err(|error| Error::file(&csv.path, error))?;
         Ok(Self { path: csv.path.clone(), reader, record: StringRecord::new(), names, features, labels })
+    }
+
+    pub fn feature_names(self) -> Vec<String> {
+        self.features.into_iter().map(|field| field.name).collect()
+    }
+
+    /// Those of the first input column.
+    pub fn words(mut self) -> Result<Vec<String>> {
+        let (field, mut words) = (&self.features[0], BTreeSet::new());
+        for record in self.reader.records() {
+            let record = record.map_err(|error| Error::file(&self.path, error))?;
+            let cell = record.get(field.position).unwrap_or_default().trim();
+            if field.read(cell).is_ok() {
+                return Ok(Vec::new());
+            }
+            words.extend((!is_missing(cell)).then(|| cell.to_owned()));
+        }
+        Ok(words.into_iter().collect())
     }
 
     fn row(&self) -> Result<(Vec<f32>, Vec<f32>)> {
@@ -138,23 +161,16 @@ impl Start {
             {
                 let record = record.map_err(|error| Error::file(&csv.path, error))?;
                 let cells = record.iter().map(|cell| cell.trim().to_owned()).collect();
-                starts.push(Self {
-                    delimiter,
-                    skipped: row + usize::from(csv.column_names.is_empty()),
-                    cells,
-                });
+                starts.push(Self { delimiter, skipped: row + usize::from(csv.header), cells });
             }
         }
         let merit = |start: &Self| {
-            let named =
-                csv.named_columns().filter(|name| csv.column_names.is_empty() && start.has(name)).count();
+            let named = csv.named_columns().filter(|name| csv.header && start.has(name)).count();
             (named, start.width() > 1, Reverse(start.skipped), start.width())
         };
         // Without a header, no row may be passed over.
         let first = starts.iter().filter(|start| start.width() > 0).map(|start| start.skipped).min();
-        starts.retain(|start| {
-            start.width() > 0 && (csv.column_names.is_empty() || Some(start.skipped) == first)
-        });
+        starts.retain(|start| start.width() > 0 && (csv.header || Some(start.skipped) == first));
         starts.into_iter().rev().max_by_key(merit).ok_or_else(|| Error::file(&csv.path, "it is empty"))
     }
 
