@@ -4,6 +4,7 @@
 
 mod architecture;
 mod atomic;
+pub mod callbacks;
 mod dialect;
 mod json;
 pub mod npy;

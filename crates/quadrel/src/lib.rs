@@ -110,6 +110,8 @@ pub mod prelude {
     pub use crate::data::{Array, Dataset};
     #[cfg(feature = "image")]
     pub use crate::data::{ImageFolder, ImageFormat};
+    #[cfg(feature = "keras")]
+    pub use crate::formats::callbacks::*;
     #[cfg(feature = "wgpu")]
     pub use crate::gpu::Wgpu;
     pub use crate::layers::Activation::*;

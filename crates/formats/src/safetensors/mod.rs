@@ -57,7 +57,8 @@ impl Safetensors {
     }
 
     /// Calls the layer or the weight at `path` by `name` in the file, and what is inside it accordingly:
-    /// `rename("dense", "classifier.1")`. The longest path that fits counts, and `""` fits all.
+    /// `rename("dense", "classifier.1")`. The longest path that fits counts, and `""` fits all. A recurrent layer
+    /// that is renamed `lstm.l1` is the second of the stack in PyTorch's module `lstm`.
     pub fn rename(mut self, path: &str, name: &str) -> Self {
         self.renames.push((path.into(), name.into()));
         self
@@ -204,11 +205,13 @@ impl Safetensors {
                 *used = true;
                 (to, rest)
             });
-        [to].into_iter()
+        let name = [to]
+            .into_iter()
             .chain(rest.split('/'))
             .filter(|part| !part.is_empty())
             .collect::<Vec<_>>()
-            .join(separator)
+            .join(separator);
+        pytorch::stacked(&name).filter(|_| self.pytorch).unwrap_or(name)
     }
 }
 

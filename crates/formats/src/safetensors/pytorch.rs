@@ -203,3 +203,11 @@ fn packed(
     };
     Link::new(&[name], weights, move |values| Ok(vec![Tensor::concat(values.iter().map(export), 0)?]), unpack)
 }
+
+/// One module there can be a stack of recurrent layers: `lstm.l1.weight_ih_l0` is its `lstm.weight_ih_l1`.
+pub fn stacked(name: &str) -> Option<String> {
+    let (scope, own) = name.rsplit_once('.')?;
+    let (module, level) = scope.rsplit_once('.')?;
+    level.strip_prefix('l')?.parse::<usize>().ok().filter(|_| own.contains("_l0"))?;
+    Some(format!("{module}.{}", own.replace("l0", level)))
+}

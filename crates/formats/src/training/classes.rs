@@ -16,7 +16,7 @@ use super::rules;
 use crate::Registry;
 
 /// What the names of the classes that Keras lacks begin with.
-pub const OURS: &str = "Quadrel>";
+pub const OURS: &str = "quadrel>";
 
 #[derive(Clone)]
 pub struct Classes {

@@ -12,14 +12,14 @@ type Translation = (&'static str, &'static str, &'static [(&'static str, &'stati
 const RATE: (&str, &str) = ("learningRate", "learning_rate");
 const MOMENTS: &[(&str, &str)] = &[("beta1", "beta_1"), ("beta2", "beta_2"), ("epsilon", "epsilon")];
 const RMS: &[(&str, &str)] = &[("decay", "rho"), ("momentum", "momentum"), ("epsilon", "epsilon")];
-const CENTERED: &str = "Quadrel>TfjsCenteredRMSprop";
+const CENTERED: &str = "quadrel>TfjsCenteredRMSprop";
 
 const OPTIMIZERS: [Translation; 8] = [
     ("SGD", "SGD", &[]),
     ("Momentum", "SGD", &[("momentum", "momentum"), ("useNesterov", "nesterov")]),
-    ("Adam", "Quadrel>TfjsAdam", MOMENTS),
+    ("Adam", "quadrel>TfjsAdam", MOMENTS),
     ("Adamax", "Adamax", MOMENTS),
-    ("Adadelta", "Quadrel>TfjsAdadelta", &[("rho", "rho"), ("epsilon", "epsilon")]),
+    ("Adadelta", "quadrel>TfjsAdadelta", &[("rho", "rho"), ("epsilon", "epsilon")]),
     ("Adagrad", "Adagrad", &[("initialAccumulatorValue", "initial_accumulator_value")]),
     ("RMSProp", "RMSprop", RMS),
     ("RMSProp", CENTERED, RMS),

@@ -16,17 +16,10 @@ pub struct Reading {
 impl Reading {
     /// `None` for a validation figure in an epoch that is not validated.
     pub fn of(run: &Run<'_>, name: &str, mode: Option<Mode>, min_delta: f32) -> Result<Option<Self>> {
-        let logs = run.logs()?;
-        let Some(value) = logs.get(name) else {
-            if name.starts_with("val_") && run.validation_freq.is_some() && !run.validates_now() {
-                return Ok(None);
-            }
-            let names: Vec<_> = logs.iter().map(|(name, _)| name).collect();
-            return Err(Error::argument(
-                "monitor",
-                format_args!("one of {names:?}"),
-                format_args!("{name:?}"),
-            ));
+        let is_skipped = name.starts_with("val_") && run.validation_freq.is_some() && !run.validates_now();
+        let value = match run.figure("monitor", name) {
+            Err(Error::InvalidArgument { .. }) if is_skipped => return Ok(None),
+            value => value?,
         };
         let unknown =
             || Error::argument("mode", format_args!("`Min` or `Max`, since `{name}` does not say"), "none");
@@ -39,6 +32,24 @@ impl Reading {
             Mode::Min => self.value + self.min_delta < other,
             Mode::Max => self.value - self.min_delta > other,
         })
+    }
+}
+
+impl Run<'_> {
+    /// A figure of the [`logs`](Self::logs). If there is no such, the error names `option` and those that there are.
+    pub fn figure(&self, option: &str, name: &str) -> Result<f32> {
+        let logs = self.logs()?;
+        logs.get(name).ok_or_else(|| {
+            let names: Vec<_> = logs.iter().map(|(name, _)| name).collect();
+            Error::argument(option, format_args!("one of {names:?}"), format_args!("{name:?}"))
+        })
+    }
+
+    /// The figure `monitor`, if it is better than `best`. Without a `mode`, its metric says which values are good.
+    pub fn improvement(&self, monitor: &str, mode: Option<Mode>, best: Option<f32>) -> Result<Option<f32>> {
+        Ok(Reading::of(self, monitor, mode, 0.0)?
+            .filter(|reading| reading.beats(best))
+            .map(|reading| reading.value))
     }
 }
 
