@@ -1,10 +1,11 @@
 //! The project's automation: `cargo xtask --help`.
 
 mod bench;
+mod conformance;
 mod test;
 
 use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
@@ -19,6 +20,16 @@ enum Task {
         /// A regular expression that picks benchmarks by `group/name`, such as `matmul` or `step/mlp`.
         filter: Option<String>,
         /// What to measure.
+        #[arg(long, value_enum, default_value_t = Backend::Cpu)]
+        backend: Backend,
+    },
+    /// Loads, runs, trains and saves each case of a corpus, and compares with the real tools' answers.
+    Conformance {
+        /// The folder that holds the cases.
+        corpus: PathBuf,
+        /// Picks the cases whose path contains it, such as `keras2/` or `lstm`.
+        filter: Option<String>,
+        /// Where to run them.
         #[arg(long, value_enum, default_value_t = Backend::Cpu)]
         backend: Backend,
     },
@@ -39,6 +50,9 @@ enum Backend {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Bench { filter, backend } => bench::run(filter.as_deref(), backend),
+        Task::Conformance { corpus, filter, backend } => {
+            conformance::run(&corpus, backend, filter.as_deref())
+        }
         Task::Test { full } => test::run(full),
     };
     result.map_or_else(

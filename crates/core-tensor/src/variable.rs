@@ -45,6 +45,11 @@ impl Variable {
         Ok(Self::holding(value))
     }
 
+    /// A variable that takes no memory until it is assigned. Reading it before that gives a faulty tensor.
+    pub fn unfilled(spec: Spec, device: &Device) -> Self {
+        Self::holding(Tensor::faulty(device, spec, Error::op("read", "the variable has no value yet")))
+    }
+
     /// Another owner of the same variable: each sees what the other assigns.
     pub fn share(&self) -> Self {
         Self(Arc::clone(&self.0))

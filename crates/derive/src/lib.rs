@@ -1,5 +1,7 @@
 //! `#[derive(Module)]`. Use it through the `quadrel` crate.
 
+mod configurable;
+mod declaration;
 mod options;
 
 use proc_macro::TokenStream;
@@ -23,7 +25,7 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
     expand(&parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
-/// Writes the constructor and the builder methods of a built-in layer from its fields.
+/// Writes a layer's constructor, its builder methods and its [`Configurable`] from its fields.
 ///
 /// | Field | Gets |
 /// |---|---|
@@ -32,12 +34,30 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
 /// | `#[option(weight)]` | `kernel` to tie it, `kernel_initializer`, `kernel_regularizer` and `kernel_constraint` |
 /// | `#[option(weight = prefix)]` | The same, with `prefix_initializer` and so on |
 /// | `#[option(statistic)]` | A weight that is not trained, and `moving_mean_initializer` |
+/// | `#[option(seed)]` | `seed`, for a `Randomness` |
 /// | `#[option(hidden, default = value)]`, or no attribute | That value, or its type's default |
 ///
 /// A field of type `Option<T>` is set from a `T`. With `into` it is set from anything that converts.
 #[proc_macro_derive(Options, attributes(argument, option))]
 pub fn derive_options(input: TokenStream) -> TokenStream {
-    options::expand(&parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+    let input = parse_macro_input!(input);
+    let both = || Ok(Tokens::from_iter([options::expand(&input)?, configurable::expand(&input)?]));
+    both().unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Reads and writes the fields that [`Options`] would declare, under their own names. An option that is `None` is left
+/// out. These words of `#[argument]` and `#[option]` concern only files:
+///
+/// | Word | The option |
+/// |---|---|
+/// | `key = name` | Goes by another name. This also saves a `hidden` one |
+/// | `when = condition` | Exists only if the condition holds |
+/// | `rare` | Is left out while it has its default, since Keras does not always take it |
+/// | `own` | Is unknown to Keras, and is kept where Keras does not look |
+/// | `flatten` | Is itself `Configurable`, and its options count as this struct's |
+#[proc_macro_derive(Configurable, attributes(argument, option))]
+pub fn derive_configurable(input: TokenStream) -> TokenStream {
+    configurable::expand(&parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
 enum Kind {

@@ -2,48 +2,21 @@
 
 use proc_macro2::TokenStream as Tokens;
 use quote::{ToTokens, format_ident, quote};
-use syn::{
-    Data, DeriveInput, Error, Expr, Field, GenericArgument, Ident, Meta, PathArguments, Result, Token, Type,
-};
+use syn::{DeriveInput, GenericArgument, Ident, PathArguments, Result, Type};
 
-#[derive(Default)]
-enum Role {
-    #[default]
-    Hidden,
-    Argument,
-    Option,
-    /// With the prefix of its options.
-    Weight(Ident),
-    Statistic,
-}
-
-#[derive(Default)]
-struct Declaration {
-    role: Role,
-    default: Option<Expr>,
-    into: bool,
-}
+use crate::declaration::{Declaration, Role, declarations};
 
 pub fn expand(input: &DeriveInput) -> Result<Tokens> {
-    let Data::Struct(data) = &input.data else {
-        return Err(Error::new(input.ident.span(), "`Options` can be derived only for a struct"));
-    };
     let (mut parameters, mut values, mut methods) = (Vec::new(), Vec::new(), Vec::new());
-    for field in &data.fields {
-        let name = field.ident.as_ref().ok_or_else(|| Error::new_spanned(field, "an option needs a name"))?;
-        let Declaration { role, default, into } = declaration(field, name)?;
-        let (taken, stored) = parameter(name, &field.ty, into);
+    for declared in &declarations(input)? {
+        let Declaration { field, name, role, default, into, .. } = declared;
+        let (taken, stored) = parameter(name, &field.ty, *into);
         let docs: Vec<_> = field.attrs.iter().filter(|attribute| attribute.path().is_ident("doc")).collect();
 
-        values.push(match (&role, &default) {
-            (Role::Argument, _) => quote!(#name: #stored),
-            (Role::Statistic, _) => quote!(#name: ::quadrel::Weight::non_trainable()),
-            (_, Some(default)) if into => quote!(#name: ::core::convert::Into::into(#default)),
-            (_, Some(default)) => quote!(#name: #default),
-            (_, None) => quote!(#name: ::core::default::Default::default()),
-        });
+        let value = if matches!(role, Role::Argument) { stored.clone() } else { declared.default_value() };
+        values.push(quote!(#name: #value));
         match role {
-            Role::Hidden => {}
+            Role::Hidden | Role::Flattened => {}
             Role::Argument => parameters.push(taken),
             Role::Option => {
                 let fallback = docs.is_empty().then(|| format!("Keras's `{name}`.")).into_iter();
@@ -59,7 +32,7 @@ pub fn expand(input: &DeriveInput) -> Result<Tokens> {
             }
             Role::Weight(prefix) => {
                 let tie = format!(" Uses this weight as `{name}`. A share of another layer's ties the two.");
-                methods.extend(WEIGHT_OPTIONS.map(|option| weight_option(name, &prefix, option)));
+                methods.extend(WEIGHT_OPTIONS.map(|option| weight_option(name, prefix, option)));
                 methods.push(quote! {
                     #(#docs)* #[doc = #tie]
                     pub fn #name(self, weight: ::quadrel::Weight) -> Self {
@@ -67,6 +40,12 @@ pub fn expand(input: &DeriveInput) -> Result<Tokens> {
                     }
                 });
             }
+            Role::Seed => methods.push(quote! {
+                /// Makes its draws reproducible, whatever model it is in.
+                pub fn seed(self, seed: u64) -> Self {
+                    Self { #name: ::quadrel::Randomness::seeded(seed), ..self }
+                }
+            }),
             Role::Statistic => methods.push(weight_option(name, name, "initializer")),
         }
     }
@@ -133,37 +112,4 @@ fn inside_option(ty: &Type) -> Option<&Type> {
     let PathArguments::AngleBracketed(generics) = &segment.arguments else { return None };
     let GenericArgument::Type(inner) = generics.args.first()? else { return None };
     Some(inner)
-}
-
-fn declaration(field: &Field, name: &Ident) -> Result<Declaration> {
-    let mut declared = Declaration::default();
-    for attribute in &field.attrs {
-        declared.role = match attribute.path().get_ident().map(Ident::to_string).as_deref() {
-            Some("argument") => Role::Argument,
-            Some("option") => Role::Option,
-            _ => continue,
-        };
-        if matches!(attribute.meta, Meta::Path(_)) {
-            continue;
-        }
-        attribute.parse_nested_meta(|word| {
-            match word.path.require_ident()?.to_string().as_str() {
-                "default" => declared.default = Some(word.value()?.parse()?),
-                "into" => declared.into = true,
-                "weight" if word.input.peek(Token![=]) => {
-                    declared.role = Role::Weight(word.value()?.parse()?)
-                }
-                "weight" => declared.role = Role::Weight(name.clone()),
-                "statistic" => declared.role = Role::Statistic,
-                "hidden" => declared.role = Role::Hidden,
-                _ => {
-                    return Err(
-                        word.error("expected `default = value`, `into`, `weight`, `statistic` or `hidden`")
-                    );
-                }
-            }
-            Ok(())
-        })?;
-    }
-    Ok(declared)
 }

@@ -4,7 +4,7 @@ use quadrel_core_tensor::{Error, Result};
 use serde_json::Value;
 
 /// Python writes these bare, which JSON does not allow. Here they are strings.
-const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+pub const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// Parses `text`, and unwraps Keras's tuples, shapes and arrays into plain lists and numbers.
 pub fn parse(text: &[u8]) -> Result<Value> {
@@ -13,6 +13,17 @@ pub fn parse(text: &[u8]) -> Result<Value> {
         .map_err(|error| Error::other(format_args!("invalid JSON: {error}")))?;
     unwrap(&mut value);
     Ok(value)
+}
+
+/// The text of `value`, with its numbers that are not finite bare again.
+pub fn to_python(value: &Value) -> String {
+    let bare = |text: String, word: &&str| {
+        let places = [':', '[', ','].into_iter();
+        places.fold(text, |text, before| {
+            text.replace(&format!("{before}\"{word}\""), &format!("{before}{word}"))
+        })
+    };
+    NOT_FINITE.iter().fold(value.to_string(), bare)
 }
 
 fn quoting_not_finite(mut text: &[u8]) -> Vec<u8> {
@@ -33,7 +44,7 @@ fn unwrap(value: &mut Value) {
         Some("__tuple__") if value["config"].is_object() => Some("/config/value"),
         Some("__tuple__") if value["config"].is_array() => Some("/config"),
         Some("__tuple__" | "TensorShape") => Some("/items"),
-        Some("__numpy__") => Some("/config/value"),
+        Some("__numpy__" | "__tensor__") => Some("/config/value"),
         _ => None,
     };
     if let Some(inside) = inside.and_then(|inside| value.pointer_mut(inside)) {

@@ -3,6 +3,10 @@
 use std::fmt;
 use std::ops::Deref;
 
+use quadrel_core_tensor::{Position, Result, Shape};
+
+use crate::Config;
+use crate::config::{Setting, Value, unexpected};
 use crate::field::plain;
 
 /// Lists that convert from one item, an array or a vector.
@@ -49,6 +53,22 @@ lists! {
     Numbers([f32]) from f32;
     /// Lengths, of which the input may give some: `64`, `[8, 64]` or `[None, Some(64)]`.
     PartialShape([Option<usize>]) from usize, Option<usize>;
+}
+
+impl From<Shape> for PartialShape {
+    fn from(shape: Shape) -> Self {
+        shape.to_vec().into()
+    }
+}
+
+/// Lengths of any integer type, of which one may be -1: `[28, 28]` or `[-1, 4]`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TargetShape(pub Vec<isize>);
+
+impl<I: IntoIterator<Item: Position>> From<I> for TargetShape {
+    fn from(lengths: I) -> Self {
+        Self(lengths.into_iter().map(Position::get).collect())
+    }
 }
 
 /// A size for each of `N` spatial axes: `[3, 5]`, or `3` for all.
@@ -126,4 +146,61 @@ impl From<(f32, f32)> for Factor {
     }
 }
 
-plain!(AxisList, Factor, Margins<N> where const N, Numbers, PartialShape, Sizes<N> where const N);
+plain!(AxisList, Factor, Margins<N> where const N, Numbers, PartialShape, Sizes<N> where const N, TargetShape);
+
+/// Those that are saved as the list inside them. With `bare`, a list of one is saved as its item.
+macro_rules! settings {
+    ($($type:ty $(where const $n:ident)?: |$value:ident| $list:expr, bare = $bare:literal;)*) => {$(
+        impl$(<const $n: usize>)? Setting for $type {
+            fn read($value: &Value, config: &Config<'_>) -> Result<Self> {
+                Setting::read($list, config).map(Self)
+            }
+
+            fn write(&self, config: &Config<'_>) -> Result<Value> {
+                self.0.write(config).map(|list| if $bare { bare(list) } else { list })
+            }
+        }
+    )*};
+}
+
+settings! {
+    AxisList: |value| value, bare = true;
+    Numbers: |value| &leaves(value).into(), bare = true;
+    PartialShape: |value| value, bare = false;
+    Sizes<N> where const N: |value| value, bare = true;
+    TargetShape: |value| value, bare = false;
+}
+
+fn bare(mut list: Value) -> Value {
+    if list.as_array().is_some_and(|items| items.len() == 1) { list[0].take() } else { list }
+}
+
+/// The items of nested lists, in row-major order.
+pub(crate) fn leaves(value: &Value) -> Vec<Value> {
+    value.as_array().map_or_else(|| vec![value.clone()], |items| items.iter().flat_map(leaves).collect())
+}
+
+impl<const N: usize> Setting for Margins<N> {
+    fn read(value: &Value, config: &Config<'_>) -> Result<Self> {
+        let nested = (N == 1 && !value[0].is_array()).then(|| Value::from([value.clone()]));
+        Ok(Self(<[[usize; 2]; N]>::read(nested.as_ref().unwrap_or(value), config)?.map(Into::into)))
+    }
+
+    fn write(&self, config: &Config<'_>) -> Result<Value> {
+        self.0.map(<[usize; 2]>::from).write(config).map(bare)
+    }
+}
+
+impl Setting for Factor {
+    fn read(value: &Value, config: &Config<'_>) -> Result<Self> {
+        match Vec::<f32>::read(value, config)?[..] {
+            [limit] => Ok(limit.into()),
+            [low, high] => Ok(Self(low, high)),
+            _ => Err(unexpected("", "one number or two", value)),
+        }
+    }
+
+    fn write(&self, config: &Config<'_>) -> Result<Value> {
+        [self.0, self.1].write(config)
+    }
+}

@@ -5,15 +5,16 @@ use quadrel_core_tensor::{
     DType, Device, Error, Outputs, Result, Rng, Shape, Tensor, Variable, checked, first_misuse, untraced,
 };
 
-use crate::masks::Masks;
+use crate::masks::{Masks, renewed};
 use crate::pass::scalar_loss;
 use crate::seeds::Seeds;
-use crate::{Init, Layer, Module, Part, Randomness, Regularizer, Tensors, Weight};
+use crate::{Arguments, Init, Layer, Module, Part, Randomness, Regularizer, Tensors, Weight};
 
 /// One application of a module: its inputs, and everything else that `forward` may ask for.
 pub struct Call<'a> {
     module: &'a dyn Module,
     inputs: &'a [&'a Tensor],
+    arguments: &'a Arguments,
     context: Context<'a>,
     masks: RefCell<Masks>,
 }
@@ -23,6 +24,8 @@ pub struct Call<'a> {
 pub(crate) struct Context<'a> {
     pub training: bool,
     pub trainable: bool,
+    /// False while a file is loaded, which will fill the weights itself.
+    pub initializes: bool,
     pub seeds: Option<Arc<Seeds>>,
     /// `None` if nobody asked for them.
     pub losses: Option<&'a RefCell<Vec<Tensor>>>,
@@ -37,6 +40,11 @@ impl<'a> Call<'a> {
     /// The inputs, however many. There is at least one.
     pub fn all_inputs(&self) -> &'a [&'a Tensor] {
         self.inputs
+    }
+
+    /// What this call was given beside its inputs. The training flag and the masks have been applied already.
+    pub fn arguments(&self) -> &'a Arguments {
+        self.arguments
     }
 
     /// Whether to behave as in training.
@@ -86,6 +94,9 @@ impl<'a> Call<'a> {
                 first_misuse()?;
                 let init = weight.initializer.as_ref().unwrap_or(&init);
                 let created = untraced(|| {
+                    if !self.initializes() {
+                        return Ok(weight.reserve(&needed, self.device()).share());
+                    }
                     Variable::new(&init.sample_with_fans(&needed, fans, self.draw_seed(), self.device())?)
                 })?;
                 weight.cell.variable.get_or_init(|| created)
@@ -104,11 +115,11 @@ impl<'a> Call<'a> {
 
     /// A module's generator, which is seeded on first use.
     pub fn rng<'r>(&self, randomness: &'r Randomness) -> Result<&'r Rng> {
-        if let Some(rng) = randomness.0.get() {
+        if let Some(rng) = randomness.rng.get() {
             return Ok(rng);
         }
-        let rng = Rng::new(self.draw_seed(), self.device())?;
-        Ok(randomness.0.get_or_init(|| rng))
+        let rng = Rng::new(randomness.seed.unwrap_or_else(|| self.draw_seed()), self.device())?;
+        Ok(randomness.rng.get_or_init(|| rng))
     }
 
     /// Its generator, in training. That is seeded outside training too, so that a clone of a built model draws
@@ -153,9 +164,15 @@ impl<'a> Call<'a> {
         part.apply_within(self, &inputs.list())
     }
 
-    /// Like [`apply_all`](Self::apply_all), with the layer going by `name` in errors.
-    pub fn apply_as(&self, layer: &Layer, name: &str, inputs: impl Tensors) -> Result<Outputs> {
-        self.context.enter(layer, Some(name), &inputs.list(), &self.masks)
+    /// Like [`apply_all`](Self::apply_all), with the layer going by `name` in errors, and with arguments.
+    pub fn apply_as(
+        &self,
+        layer: &Layer,
+        name: &str,
+        inputs: impl Tensors,
+        arguments: &Arguments,
+    ) -> Result<Outputs> {
+        self.context.enter(layer, Some(name), &inputs.list(), arguments, &self.masks)
     }
 
     /// Adds the penalty on an output to the loss, for each sample.
@@ -171,8 +188,12 @@ impl<'a> Call<'a> {
     fn inline(&self, module: &dyn Module, inputs: &[&Tensor]) -> Result<Outputs> {
         match module.as_layer() {
             Some(layer) => layer.apply_within(self, inputs),
-            None => self.context.clone().run(module, inputs, None, &self.masks),
+            None => self.context.clone().run(module, inputs, Arguments::NONE, None, &self.masks),
         }
+    }
+
+    pub(crate) fn initializes(&self) -> bool {
+        self.context.initializes
     }
 
     pub(crate) fn draw_seed(&self) -> u64 {
@@ -192,7 +213,7 @@ impl<'a> Call<'a> {
 
 impl Context<'_> {
     pub fn new(training: bool) -> Self {
-        Self { training, trainable: true, seeds: None, losses: None }
+        Self { training, trainable: true, initializes: true, seeds: None, losses: None }
     }
 
     /// Applies a layer. The caller's `masks` hold those of the inputs, and receive those of the outputs.
@@ -201,17 +222,26 @@ impl Context<'_> {
         layer: &Layer,
         name: Option<&str>,
         inputs: &[&Tensor],
+        arguments: &Arguments,
         masks: &RefCell<Masks>,
     ) -> Result<Outputs> {
         let core = layer.core("apply")?;
         let settings = core.settings();
         let inner = Self {
-            training: settings.training.unwrap_or(self.training),
+            training: settings.training.or(arguments.training).unwrap_or(self.training),
             trainable: settings.trainable,
             seeds: settings.seeds.or_else(|| self.seeds.clone()),
-            losses: self.losses,
+            ..*self
         };
-        let outputs = inner.run(&*core.module, inputs, settings.activity_regularizer.as_deref(), masks);
+        let regularizer = settings.activity_regularizer.as_deref();
+        let run = |inputs: &[&Tensor]| inner.run(&*core.module, inputs, arguments, regularizer, masks);
+        let outputs = match &arguments.masks[..] {
+            [] => run(inputs),
+            positions => with_given_masks(inputs, positions, masks).and_then(|inputs| run(&inputs.list())),
+        };
+        if arguments.strip_masks {
+            inputs.iter().try_for_each(|input| masks.borrow_mut().attach(input, None))?;
+        }
         outputs.map_err(|error| match name {
             Some(name) => error.in_layer(name),
             None => error.in_layer(&layer.name()),
@@ -222,6 +252,7 @@ impl Context<'_> {
         self,
         module: &dyn Module,
         inputs: &[&Tensor],
+        arguments: &Arguments,
         activity_regularizer: Option<&dyn Regularizer>,
         masks: &RefCell<Masks>,
     ) -> Result<Outputs> {
@@ -229,8 +260,13 @@ impl Context<'_> {
             return Err(Error::argument("inputs", "at least one tensor", "none"));
         }
         inputs.iter().try_for_each(|input| input.check())?;
-        let mut call =
-            Call { module, inputs, context: self, masks: masks.borrow().for_inputs(inputs).into() };
+        let mut call = Call {
+            module,
+            inputs,
+            arguments,
+            context: self,
+            masks: masks.borrow().for_inputs(inputs).into(),
+        };
         let mut outputs = checked(|| {
             let outputs = module.forward(&mut call)?;
             if let Some(regularizer) = activity_regularizer {
@@ -244,6 +280,20 @@ impl Context<'_> {
     }
 }
 
+/// Splits the masks off the end of `inputs`, and attaches them to those at `positions`.
+fn with_given_masks(inputs: &[&Tensor], positions: &[usize], masks: &RefCell<Masks>) -> Result<Outputs> {
+    let (own, given) = inputs.split_at(inputs.len().saturating_sub(positions.len()));
+    let mut own: Outputs = own.iter().copied().cloned().collect();
+    for (&position, mask) in positions.iter().zip(given) {
+        let missing =
+            || Error::argument("masks", "the positions of inputs that come before the masks", position);
+        let input = own.get_mut(position).ok_or_else(missing)?;
+        *input = renewed(input);
+        masks.borrow_mut().attach(input, Some(mask.cast(DType::Bool)))?;
+    }
+    Ok(own)
+}
+
 /// What [`Call::apply`] takes: a [`Layer`], or a module held by value.
 pub trait Apply {
     #[doc(hidden)]
@@ -252,7 +302,7 @@ pub trait Apply {
 
 impl Apply for Layer {
     fn apply_within(&self, call: &Call<'_>, inputs: &[&Tensor]) -> Result<Outputs> {
-        call.context.enter(self, None, inputs, &call.masks)
+        call.context.enter(self, None, inputs, Arguments::NONE, &call.masks)
     }
 }
 

@@ -24,7 +24,6 @@ enum Values {
     #[default]
     Copied,
     Unbuilt,
-    Tied,
 }
 
 /// How values are copied.
@@ -46,9 +45,10 @@ impl Cloner {
         Self { values: Values::Unbuilt, ..Self::default() }
     }
 
-    /// A cloner whose copies have the originals' very weights.
-    pub(crate) fn tying() -> Self {
-        Self { values: Values::Tied, ..Self::default() }
+    /// Makes the copies hold `other` wherever the originals hold `weight`.
+    pub fn replacing(mut self, weight: &Weight, other: &Weight) -> Self {
+        self.weights.insert(weight.address(), [weight.share(), other.share()]);
+        self
     }
 
     /// Puts the copies on another device.
@@ -91,9 +91,6 @@ impl Cloner {
 
     /// The copy of a weight.
     pub fn weight(&mut self, weight: &Weight) -> Weight {
-        if self.values == Values::Tied {
-            return weight.share();
-        }
         let [_, copy] = self.weights.entry(weight.address()).or_insert_with(|| {
             let variable = weight
                 .variable()
@@ -106,7 +103,8 @@ impl Cloner {
 
     /// The copy of a generator.
     pub fn randomness(&mut self, randomness: &Randomness) -> Randomness {
-        Randomness(self.once(&randomness.0, |cloner, rng| Rng::from_state(cloner.variable(rng.state()))))
+        let rng = self.once(&randomness.rng, |cloner, rng| Rng::from_state(cloner.variable(rng.state())));
+        Randomness { rng, seed: randomness.seed }
     }
 
     /// The copy of a state.

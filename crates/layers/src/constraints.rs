@@ -7,7 +7,7 @@ use std::fmt;
 
 use quadrel_core_tensor::{Result, Shape, Tensor};
 
-use crate::{AxisList, Options, expect};
+use crate::{AxisList, Configurable, Options, expect};
 
 /// A limit on a weight. A closure such as `|w: &Tensor| w.clip(-0.01, 0.01)` is one.
 pub trait Constraint: Any + Send + Sync {
@@ -33,7 +33,7 @@ impl fmt::Debug for dyn Constraint {
 }
 
 /// Replaces negative values by 0.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Configurable)]
 pub struct NonNeg;
 
 impl Constraint for NonNeg {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quadrel_core_tensor::{Device, Error, Outputs, Result, Revision, Spec, Tensor, infer_specs};
+use rustc_hash::FxHashMap;
 
 use crate::call::{Context, single};
 use crate::seeds::Seeds;
-use crate::{Cloner, Module, Regularizer, Tensors};
+use crate::{Arguments, Cloner, Config, Module, Regularizer, SeedPosition, Tensors};
 
 /// One owner's handle to a module, which any number of models may share.
 ///
@@ -101,7 +102,12 @@ impl Layer {
 
     /// Its module, if that is an `M` and this handle has not been disposed.
     pub fn module<M: Module>(&self) -> Option<&M> {
-        (&*self.core.as_ref()?.module as &dyn Any).downcast_ref()
+        self.as_any()?.downcast_ref()
+    }
+
+    /// Its module, unless this handle has been disposed.
+    pub fn as_any(&self) -> Option<&dyn Any> {
+        Some(&*self.core.as_ref()?.module)
     }
 
     /// An [`Error::Disposed`] that names `call`, if this handle has been disposed.
@@ -117,12 +123,20 @@ impl Layer {
 
     /// Applies the layer, as in training or not, giving all its outputs.
     pub fn call(&self, inputs: impl Tensors, training: bool) -> Result<Outputs> {
-        Context::new(training).enter(self, None, &inputs.list(), &RefCell::default())
+        Context::new(training).enter(self, None, &inputs.list(), Arguments::NONE, &RefCell::default())
     }
 
     /// Creates the weights for inputs of these specs, batch axis included, and gives the outputs' specs.
     pub fn build(&self, inputs: &[Spec], device: &Device) -> Result<Vec<Spec>> {
         infer_specs(inputs, device, |inputs| self.call(inputs, false))
+    }
+
+    /// Like [`build`](Self::build), running no initializer. Each new weight must be assigned before it is used.
+    pub fn build_unfilled(&self, inputs: &[Spec], device: &Device) -> Result<Vec<Spec>> {
+        let context = Context { initializes: false, ..Context::new(false) };
+        infer_specs(inputs, device, |inputs| {
+            context.enter(self, None, inputs, Arguments::NONE, &RefCell::default())
+        })
     }
 
     /// [`build`](Self::build) for a layer that goes by `name` inside this one, and so draws on its seed.
@@ -131,10 +145,13 @@ impl Layer {
         inner: &Self,
         name: &str,
         inputs: &[Spec],
+        arguments: &Arguments,
         device: &Device,
     ) -> Result<Vec<Spec>> {
         let context = Context { seeds: self.core("build")?.settings().seeds, ..Context::new(false) };
-        infer_specs(inputs, device, |inputs| context.enter(inner, Some(name), inputs, &RefCell::default()))
+        infer_specs(inputs, device, |inputs| {
+            context.enter(inner, Some(name), inputs, arguments, &RefCell::default())
+        })
     }
 
     /// Whether training updates the weights that this layer holds directly.
@@ -157,6 +174,17 @@ impl Layer {
     /// The next of this layer's seeds, or an unpredictable one if it was given none.
     pub fn draw_seed(&self) -> u64 {
         Seeds::draw(self.core.as_ref().and_then(|core| core.settings().seeds).as_deref())
+    }
+
+    /// Takes `activity_regularizer`, which every layer has, out of `config`.
+    pub fn take_activity_regularizer(&self, config: &mut Config<'_>) -> Result<()> {
+        let Some(regularizer) = config.take("activity_regularizer")? else { return Ok(()) };
+        self.core("load").map(|core| core.edit(|settings| settings.activity_regularizer = Some(regularizer)))
+    }
+
+    /// Puts it there.
+    pub fn put_activity_regularizer(&self, config: &mut Config<'_>) -> Result<()> {
+        config.put_some("activity_regularizer", &self.core("save")?.settings().activity_regularizer)
     }
 
     #[inline]
@@ -201,6 +229,15 @@ fn snake_case(class: &str) -> String {
     name
 }
 
+/// What Keras's files call the objects of a list that have these classes: `dense`, `dropout`, `dense_1`.
+pub fn numbered<'a>(classes: impl IntoIterator<Item = &'a str>) -> impl Iterator<Item = String> {
+    let mut counts = FxHashMap::<String, usize>::default();
+    classes.into_iter().map(snake_case).map(move |name| {
+        let count = counts.entry(name.clone()).and_modify(|count| *count += 1).or_default();
+        if *count == 0 { name } else { format!("{name}_{count}") }
+    })
+}
+
 impl From<Box<dyn Module>> for Layer {
     fn from(module: Box<dyn Module>) -> Self {
         if let Some(layer) = module.as_layer() {
@@ -238,7 +275,8 @@ pub trait IntoLayer: Into<Layer> {
 
     /// Makes the weights and generators that it has yet to create reproducible, whatever model it is in.
     fn seeded(self, seed: u64) -> Layer {
-        self.into().edited(|settings| settings.seeds = Some(Arc::new(Seeds::new(seed))))
+        self.into()
+            .edited(|settings| settings.seeds = Some(Arc::new(Seeds::at(SeedPosition { seed, words: 0 }))))
     }
 
     /// Adds this penalty on each of its outputs to the loss, divided by the batch size.

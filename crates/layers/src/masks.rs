@@ -52,12 +52,17 @@ impl Masks {
             let is_input = inputs.iter().any(|input| input.id() == output.id());
             // An input that comes back with another mask must not change the original's.
             if is_input && mask.map(Tensor::id) != self.of(output).map(Tensor::id) {
-                *output = output.custom_gradient([output], |gradient| [gradient.clone()]);
+                *output = renewed(output);
             }
             mask.map_or(Ok(()), |mask| self.attach(output, Some(mask.clone())))?;
         }
         Ok(())
     }
+}
+
+/// The same values as another tensor, which can have another mask.
+pub fn renewed(x: &Tensor) -> Tensor {
+    x.custom_gradient([x], |gradient| [gradient.clone()])
 }
 
 /// A mask with axes of length 1 added, so that it broadcasts against a tensor of this rank.

@@ -86,7 +86,7 @@ impl Layer {
 fn variable_of(part: Part<'_>) -> Option<&Variable> {
     match part {
         Part::Weight(weight) => weight.variable(),
-        Part::Randomness(randomness) => Some(randomness.0.get()?.state()),
+        Part::Randomness(randomness) => Some(randomness.rng.get()?.state()),
         Part::State(state) => state.variable(),
         Part::Layer(_) => None,
     }

@@ -167,13 +167,18 @@ impl Layer {
     /// Freezes or unfreezes this layer and all inside it, in every model that shares them. It takes effect at
     /// once, with no need to compile again.
     pub fn set_trainable(&self, trainable: bool) -> Result<()> {
-        self.core("set_trainable")?.edit(|settings| settings.trainable = trainable);
+        self.set_own_trainable(trainable)?;
         self.walk(&mut |_, _, part| {
             if let Part::Layer(Layer { core: Some(core), .. }) = part {
                 core.edit(|settings| settings.trainable = trainable);
             }
         });
         Ok(())
+    }
+
+    /// Like [`set_trainable`](Self::set_trainable), leaving the layers inside as they are.
+    pub fn set_own_trainable(&self, trainable: bool) -> Result<()> {
+        self.core("set_trainable").map(|core| core.edit(|settings| settings.trainable = trainable))
     }
 
     /// Restarts every generator inside from `seed`, so that replicas of a model drop different units.
@@ -183,7 +188,7 @@ impl Layer {
         let mut result = Ok(());
         self.walk(&mut |_, _, part| {
             if let (Part::Randomness(randomness), Ok(())) = (part, &result) {
-                result = randomness.0.get().map_or(Ok(()), |rng| rng.reseed(seeded.draw_seed()));
+                result = randomness.rng.get().map_or(Ok(()), |rng| rng.reseed(seeded.draw_seed()));
             }
         });
         result

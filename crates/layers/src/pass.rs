@@ -4,7 +4,7 @@ use quadrel_core_tensor::{Outputs, Result, Tensor, checked};
 use smallvec::SmallVec;
 
 use crate::call::Context;
-use crate::{Layer, NamedWeight, Tensors};
+use crate::{Arguments, Layer, NamedWeight, Tensors};
 
 /// All that one application of a layer gives to training.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl Layer {
     pub fn pass(&self, inputs: impl Tensors, training: bool) -> Result<Pass> {
         let (masks, losses) = (RefCell::default(), RefCell::default());
         let context = Context { losses: Some(&losses), ..Context::new(training) };
-        let outputs = context.enter(self, None, &inputs.list(), &masks)?;
+        let outputs = context.enter(self, None, &inputs.list(), Arguments::NONE, &masks)?;
         let masks = outputs.iter().map(|output| masks.borrow().of(output).cloned()).collect();
 
         let mut losses = losses.into_inner();

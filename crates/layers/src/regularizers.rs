@@ -5,6 +5,7 @@ use std::fmt;
 
 use quadrel_core_tensor::{Result, Shape, Tensor};
 
+use crate::config::named;
 use crate::{Options, expect};
 
 /// A penalty. A closure such as `|w: &Tensor| w.abs().max(..)` is one.
@@ -106,6 +107,8 @@ pub enum Orthogonality {
     /// Between the columns.
     Columns,
 }
+
+named!(Orthogonality { Rows: "rows", Columns: "columns" });
 
 impl Regularizer for OrthogonalRegularizer {
     fn penalty(&self, x: &Tensor) -> Tensor {

@@ -1,8 +1,8 @@
 use std::sync::{Arc, OnceLock};
 
-use quadrel_core_tensor::{Result, Rng, Shape, Tensor, Variable};
+use quadrel_core_tensor::{DType, Device, Result, Rng, Shape, Spec, Tensor, Variable};
 
-use crate::{Constraint, Init, Regularizer};
+use crate::{Config, Configurable, Constraint, Init, Regularizer};
 
 /// A module's weight. It starts empty, and [`Call::weight`](crate::Call::weight) fills it on first use.
 ///
@@ -12,7 +12,7 @@ pub struct Weight {
     pub(crate) cell: Arc<WeightCell>,
     pub(crate) initializer: Option<Init>,
     pub(crate) regularizer: Option<Arc<dyn Regularizer>>,
-    constraint: Option<Arc<dyn Constraint>>,
+    pub(crate) constraint: Option<Arc<dyn Constraint>>,
 }
 
 #[derive(Debug)]
@@ -74,6 +74,16 @@ impl Weight {
         self.cell.variable.get()
     }
 
+    /// False for one made by [`non_trainable`](Self::non_trainable).
+    pub fn is_learned(&self) -> bool {
+        self.cell.learned
+    }
+
+    /// Builds it with this shape and no value, unless it is built. The value must be assigned before it is used.
+    pub fn reserve(&self, shape: &Shape, device: &Device) -> &Variable {
+        self.cell.variable.get_or_init(|| Variable::unfilled(Spec::new(shape, DType::F32), device))
+    }
+
     pub(crate) fn with(variable: Option<Variable>, learned: bool) -> Self {
         let cell = WeightCell { variable: variable.map(OnceLock::from).unwrap_or_default(), learned };
         Self { cell: Arc::new(cell), initializer: None, regularizer: None, constraint: None }
@@ -104,8 +114,8 @@ impl Weight {
         }
     }
 
-    /// Tells it from other weights for as long as it lives.
-    pub(crate) fn address(&self) -> usize {
+    /// Tells it and those tied to it from other weights, for as long as it lives.
+    pub fn address(&self) -> usize {
         Arc::as_ptr(&self.cell).addr()
     }
 }
@@ -114,17 +124,39 @@ impl Weight {
 ///
 /// A clone makes the same draws as its source, independently.
 #[derive(Debug, Default)]
-pub struct Randomness(pub(crate) OnceLock<Rng>);
+pub struct Randomness {
+    pub(crate) rng: OnceLock<Rng>,
+    pub(crate) seed: Option<u64>,
+}
 
 impl Randomness {
+    /// One that starts from this seed, instead of one from its model.
+    pub fn seeded(seed: u64) -> Self {
+        Self { rng: OnceLock::new(), seed: Some(seed) }
+    }
+
+    pub(crate) fn with_seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
     /// Its generator, once it has been seeded.
     pub fn rng(&self) -> Option<&Rng> {
-        self.0.get()
+        self.rng.get()
     }
 
     /// Makes it go on from the value that some generator's [`state`](Rng::state) had.
     pub fn restore(&self, state: &Tensor) -> Result<()> {
-        let first = Rng::new(0, state.device())?;
-        self.0.get_or_init(|| first).state().assign(state)
+        let fresh = Rng::new(0, state.device())?;
+        self.rng.get_or_init(|| fresh).state().assign(state)
+    }
+}
+
+impl Configurable for Randomness {
+    fn from_config(config: &mut Config<'_>) -> Result<Self> {
+        Ok(config.take("seed")?.map(Self::seeded).unwrap_or_default())
+    }
+
+    fn to_config(&self, config: &mut Config<'_>) -> Result<()> {
+        config.put_some("seed", &self.seed)
     }
 }

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::{ops, ptr};
 
 use quadrel_core_tensor::{DType, Device, Error, Result, Shape, Spec, Tensor};
-use quadrel_layers::builtin::{Add, Divide, Lambda, Multiply, Subtract};
-use quadrel_layers::{IntoLayer, Layer};
+use quadrel_layers::builtin::{Add, Divide, Lambda, Multiply, Operation, Subtract};
+use quadrel_layers::config::Setting;
+use quadrel_layers::{Arguments, Config, IntoLayer, Layer};
 
-use crate::Model;
-use crate::container::{Container, batch_of};
+use crate::container::Container;
 use crate::topology::{Port, Ports, Topology};
+use crate::{Input, Model};
 
 const CLASS: &str = "Functional";
 
@@ -29,6 +30,12 @@ impl Model {
         builder.container().edit(|topology| *topology = topology.cut(&outputs));
         builder.model.ensure_usable("functional")?;
         Ok(builder.model)
+    }
+
+    /// What it takes: the inputs that were declared, or else those that it was last called on, if it is a graph of
+    /// layers.
+    pub fn inputs(&self) -> Vec<Input> {
+        self.container().map(Container::inputs).unwrap_or_default()
     }
 
     /// A model with this one's inputs, whose outputs are those of the layers with these names. It shares the
@@ -88,10 +95,14 @@ impl Builder {
 
     /// Like [`input`](Self::input), for any type.
     pub fn input_of(&self, shape: impl Into<Shape>, dtype: DType) -> Symbol<'_> {
-        let sample = Spec::new(shape, dtype);
-        let specs = vec![batch_of(&sample)];
+        self.declare(Input::new(shape.into()).dtype(dtype))
+    }
+
+    /// Like [`input`](Self::input), with a name or with lengths that may differ between calls.
+    pub fn declare(&self, input: Input) -> Symbol<'_> {
+        let specs = vec![input.example()];
         let index = self.container().edit(|topology| {
-            topology.inputs.push(sample);
+            topology.inputs.push(input);
             topology.inputs.len() - 1
         });
         self.symbol(|| Ok(Value { ports: [Port { node: None, index: Some(index) }][..].into(), specs }))
@@ -140,13 +151,18 @@ impl Symbol<'_> {
     /// Applies a module, a layer or another model, and creates its weights. Passing a reference shares it, so
     /// it can be applied again here or in another model.
     pub fn apply(self, layer: impl Into<Layer>) -> Self {
+        self.apply_with(layer, Arguments::default())
+    }
+
+    /// Like [`apply`](Self::apply), with arguments for this one call.
+    pub fn apply_with(self, layer: impl Into<Layer>, arguments: Arguments) -> Self {
         let (Builder { model, .. }, layer) = (self.builder, layer.into());
         self.builder.symbol(|| {
             layer.ensure_alive("apply")?;
             let (container, inputs) = (self.builder.container(), self.value());
             let name = container.edit(|topology| topology.name_for(&layer))?;
-            let specs = model.build_inner(&layer, &name, &inputs.specs, model.device())?;
-            let node = Some(container.edit(|topology| topology.apply(layer, name, inputs.ports)));
+            let specs = model.build_inner(&layer, &name, &inputs.specs, &arguments, model.device())?;
+            let node = Some(container.edit(|topology| topology.apply(layer, name, inputs.ports, arguments)));
             Ok(Value {
                 ports: (0..specs.len()).map(|index| Port { node, index: Some(index) }).collect(),
                 specs,
@@ -177,18 +193,30 @@ impl Symbol<'_> {
         self.value().specs.first().and_then(|spec| spec.shape.get(1..)).unwrap_or_default().into()
     }
 
+    /// Applies one of `keras.ops` to it and these numbers. `None` stands for it.
+    fn operate(self, class: &str, arguments: &[(&str, Option<f32>)]) -> Self {
+        let with = |operation: Operation, &(parameter, number): &(&str, Option<f32>)| {
+            let value = number.map_or(Ok(Operation::input(0)), |number| number.write(&Config::default()))?;
+            operation.with(parameter, value)
+        };
+        match Operation::new(class).and_then(|operation| arguments.iter().try_fold(operation, with)) {
+            Ok(operation) => self.apply(operation.keep_mask(true)),
+            Err(mistake) => self.builder.symbol(|| Err(mistake)),
+        }
+    }
+
     fn value(self) -> Value {
         self.builder.values.borrow()[self.index].clone()
     }
 }
 
 macro_rules! operators {
-    ($($trait:ident::$method:ident, $layer:expr;)*) => {$(
+    ($($trait:ident::$method:ident, $layer:ident;)*) => {$(
         impl ops::$trait for Symbol<'_> {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
-                self.builder.group([self, other]).apply($layer)
+                self.builder.group([self, other]).apply($layer::new())
             }
         }
 
@@ -196,7 +224,7 @@ macro_rules! operators {
             type Output = Self;
 
             fn $method(self, number: f32) -> Self {
-                self.apply(Lambda::new(move |x| ops::$trait::$method(x, number)).keep_mask())
+                self.operate(stringify!($layer), &[("x1", None), ("x2", Some(number))])
             }
         }
 
@@ -204,23 +232,23 @@ macro_rules! operators {
             type Output = Symbol<'g>;
 
             fn $method(self, symbol: Symbol<'g>) -> Symbol<'g> {
-                symbol.apply(Lambda::new(move |x| ops::$trait::$method(self, x)).keep_mask())
+                symbol.operate(stringify!($layer), &[("x1", Some(self)), ("x2", None)])
             }
         }
     )*};
 }
 
 operators! {
-    Add::add, Add::new();
-    Sub::sub, Subtract::new();
-    Mul::mul, Multiply::new();
-    Div::div, Divide::new();
+    Add::add, Add;
+    Sub::sub, Subtract;
+    Mul::mul, Multiply;
+    Div::div, Divide;
 }
 
 impl ops::Neg for Symbol<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        self.apply(Lambda::new(|x| -x).keep_mask())
+        self.operate("Negative", &[("x", None)])
     }
 }

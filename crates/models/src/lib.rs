@@ -10,6 +10,7 @@ mod evaluate;
 mod feed;
 mod fit;
 mod functional;
+mod input;
 mod logs;
 mod memory_report;
 mod model;
@@ -29,6 +30,7 @@ pub use crate::batches::NO_TARGETS;
 pub use crate::evaluate::Evaluate;
 pub use crate::fit::Fit;
 pub use crate::functional::{Builder, Symbol};
+pub use crate::input::Input;
 pub use crate::logs::{History, Logs};
 pub use crate::memory_report::{MemoryReport, Usage};
 pub use crate::model::Model;
@@ -39,3 +41,10 @@ pub use crate::snapshot::{Keep, Record, Snapshot};
 pub use crate::step::BatchStep;
 pub use crate::summary::Summary;
 pub use crate::training::Training;
+
+/// A model's layers and wiring, for the code that reads and writes files.
+#[doc(hidden)]
+pub mod wiring {
+    pub use crate::container::{Container, Flow, Flows};
+    pub use crate::topology::{Member, Node, Port, Ports, Topology};
+}

@@ -138,7 +138,7 @@ impl Model {
     }
 
     /// Fails if it is disposed, or if a builder method kept a mistake for later.
-    pub(crate) fn ensure_usable(&self, call: &'static str) -> Result<()> {
+    pub fn ensure_usable(&self, call: &'static str) -> Result<()> {
         self.layer.ensure_alive(call)?;
         let mistake = self.container().and_then(|container| container.topology().mistake.clone());
         mistake.map_or(Ok(()), |mistake| Err(mistake.in_layer(&self.name())))

@@ -1,11 +1,11 @@
 use std::ops::{Deref, DerefMut};
 
 use quadrel_core_tensor::{DType, Device, Error, Outputs, Result, Shape, Spec};
-use quadrel_layers::{Call, Cloner, Forward, IntoLayer, Layer, Module, Part, Visitor};
+use quadrel_layers::{Arguments, Call, Cloner, Forward, IntoLayer, Layer, Module, Part, Visitor};
 
-use crate::Model;
-use crate::container::{Container, batch_of};
+use crate::container::Container;
 use crate::topology::{Port, Topology};
+use crate::{Input, Model};
 
 /// A [`Model`] whose layers are applied one after another.
 ///
@@ -45,16 +45,20 @@ impl Sequential {
 
     /// Like [`input`](Self::input), for any type.
     pub fn input_of(self, shape: impl Into<Shape>, dtype: DType) -> Self {
-        let sample = Spec::new(shape, dtype);
+        self.declare(Input::new(shape.into()).dtype(dtype))
+    }
+
+    /// Like [`input`](Self::input), with a name or with lengths that may differ between calls.
+    pub fn declare(self, input: Input) -> Self {
         self.chain(|model| {
             model.expect_empty("input")?;
-            if model.outputs.replace(vec![batch_of(&sample)]).is_some() {
+            if model.outputs.replace(vec![input.example()]).is_some() {
                 return Err(Error::op(
                     "input",
                     "it was declared already; a model with several inputs is a functional one",
                 ));
             }
-            model.container("input")?.edit(|topology| topology.inputs = vec![sample]);
+            model.container("input")?.edit(|topology| topology.inputs = vec![input]);
             Ok(())
         })
     }
@@ -122,10 +126,10 @@ impl Sequential {
         let outputs = self
             .outputs
             .as_ref()
-            .map(|inputs| self.build_inner(&layer, &name, inputs, self.device()))
+            .map(|inputs| self.build_inner(&layer, &name, inputs, Arguments::NONE, self.device()))
             .transpose()?;
         container.edit(|topology| {
-            let node = topology.apply(layer, name, topology.outputs.clone());
+            let node = topology.apply(layer, name, topology.outputs.clone(), Arguments::default());
             topology.outputs[0] = Port::outputs_of(node);
         });
         self.outputs = outputs;

@@ -8,9 +8,10 @@ use quadrel_core_tensor::{Device, Result, Spec, Variable};
 use quadrel_layers::Layer;
 use rustc_hash::FxHashSet;
 
-use crate::Model;
-use crate::container::{Container, with_open_batch};
+use crate::container::Container;
+use crate::input::with_open_batch;
 use crate::topology::{Member, Node, Port, Topology};
+use crate::{Input, Model};
 
 /// What [`Model::summary`] prints: each layer once, however often it is applied.
 #[derive(Clone, Debug)]
@@ -30,11 +31,10 @@ impl Summary {
         }
         let mut problem = model.ensure_usable("summary").err();
         if let Some(container) = model.container() {
-            let shapes = node_outputs(model, container, &container.example_inputs(), model.device())
-                .unwrap_or_else(|error| {
-                    problem.get_or_insert(error.in_layer(&model.name()));
-                    Vec::new()
-                });
+            let shapes = output_shapes(model, container).unwrap_or_else(|error| {
+                problem.get_or_insert(error.in_layer(&model.name()));
+                Vec::new()
+            });
             lines.push(layer_table(&container.topology(), &shapes).to_string());
         } else {
             let rows = model.weights().into_iter().map(|weight| {
@@ -73,12 +73,32 @@ pub(crate) fn node_outputs(
         let Member { name, layer } = &topology.members[node.member];
         let specs: Vec<_> =
             Port::resolve(&node.inputs, inputs, |node| &outputs[node])?.into_iter().cloned().collect();
-        outputs.push(model.build_inner(layer, name, &specs, device)?);
+        outputs.push(model.build_inner(layer, name, &specs, &node.arguments, device)?);
     }
     Ok(outputs)
 }
 
-fn layer_table(topology: &Topology, outputs: &[Vec<Spec>]) -> Table {
+/// Each node's output shapes as text. The lengths that change with the inputs' open ones are open too.
+fn output_shapes(model: &Model, container: &Container) -> Result<Vec<Vec<String>>> {
+    let inputs = container.inputs();
+    let stretched = |times: usize| {
+        let example =
+            |input: &Input| input.clone().example_len(input.example_len.saturating_mul(times)).example();
+        node_outputs(model, container, &inputs.iter().map(example).collect::<Vec<_>>(), model.device())
+    };
+    let longer = inputs.iter().any(|input| input.shape.contains(&None)).then(|| stretched(2).ok()).flatten();
+    let usual = stretched(1)?;
+    let shape = |(a, b): (&Spec, &Spec)| {
+        with_open_batch(a.shape.iter().zip(&b.shape).skip(1).map(|(a, b)| (a == b).then_some(*a)))
+    };
+    Ok(usual
+        .iter()
+        .zip(longer.as_ref().unwrap_or(&usual))
+        .map(|(a, b)| a.iter().zip(b).map(shape).collect())
+        .collect())
+}
+
+fn layer_table(topology: &Topology, outputs: &[Vec<String>]) -> Table {
     let source = |port: &Port| match (port.node, port.index) {
         (Some(node), _) => topology.members[topology.nodes[node].member].name.to_string(),
         (None, Some(index)) if topology.inputs.len() > 1 => format!("input {index}"),
@@ -96,10 +116,7 @@ fn layer_table(topology: &Topology, outputs: &[Vec<Spec>]) -> Table {
         let each = |describe: &dyn Fn(usize) -> Vec<String>| {
             nodes.iter().map(|&node| describe(node).join(", ")).collect::<Vec<_>>()
         };
-        let shape = |spec: &Spec| with_open_batch(spec.shape.get(1..).unwrap_or_default());
-        let mut shapes = each(&|node| {
-            outputs.get(node).map_or(vec!["?".into()], |specs| specs.iter().map(shape).collect())
-        });
+        let mut shapes = each(&|node| outputs.get(node).cloned().unwrap_or_else(|| vec!["?".into()]));
         shapes.dedup();
 
         let (mut own, mut repeated) = (0, 0);

@@ -1,11 +1,15 @@
 //! Which layers a model holds, and how they are wired.
 
+#![expect(missing_docs, reason = "it is public only for the code that reads and writes files")]
+
 use std::sync::Arc;
 
-use quadrel_core_tensor::{Error, Result, Spec};
-use quadrel_layers::{Cloner, Layer, LayerId};
+use quadrel_core_tensor::{Error, Result};
+use quadrel_layers::{Arguments, Cloner, Layer, LayerId};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+use crate::Input;
 
 /// Some of the tensors that flow through a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +27,7 @@ pub type Ports = SmallVec<[Port; 2]>;
 pub struct Node {
     pub member: usize,
     pub inputs: Ports,
+    pub arguments: Arguments,
 }
 
 /// A distinct layer. However often it is applied, the model owns it once.
@@ -32,12 +37,14 @@ pub struct Member {
 }
 
 pub struct Topology {
-    /// Each input's spec without the batch axis. Empty if they were not declared.
-    pub inputs: Vec<Spec>,
+    /// Empty if they were not declared.
+    pub inputs: Vec<Input>,
     pub members: Vec<Member>,
     /// Each comes after those that it reads.
     pub nodes: Vec<Node>,
     pub outputs: Ports,
+    /// The key of each output, if Keras returns them as a dictionary.
+    pub output_keys: Option<Vec<String>>,
     /// The first mistake of a builder method that could not return it.
     pub mistake: Option<Error>,
     by_id: FxHashMap<Option<LayerId>, usize>,
@@ -77,8 +84,17 @@ impl Port {
 /// No layers: its outputs are its inputs.
 impl Default for Topology {
     fn default() -> Self {
-        let (inputs, members, nodes, mistake, by_id, names) = Default::default();
-        Self { inputs, members, nodes, outputs: [Port::INPUTS][..].into(), mistake, by_id, names }
+        let (inputs, members, nodes, output_keys, mistake, by_id, names) = Default::default();
+        Self {
+            inputs,
+            members,
+            nodes,
+            outputs: [Port::INPUTS][..].into(),
+            output_keys,
+            mistake,
+            by_id,
+            names,
+        }
     }
 }
 
@@ -105,13 +121,13 @@ impl Topology {
     }
 
     /// Appends a node, and returns its index. `name` comes from [`name_for`](Self::name_for).
-    pub fn apply(&mut self, layer: Layer, name: Arc<str>, inputs: Ports) -> usize {
+    pub fn apply(&mut self, layer: Layer, name: Arc<str>, inputs: Ports, arguments: Arguments) -> usize {
         let member = *self.by_id.entry(layer.id()).or_insert_with(|| {
             self.names.insert(Arc::clone(&name), 1);
             self.members.push(Member { name, layer });
             self.members.len() - 1
         });
-        self.nodes.push(Node { member, inputs });
+        self.nodes.push(Node { member, inputs, arguments });
         self.nodes.len() - 1
     }
 
@@ -132,7 +148,12 @@ impl Topology {
         };
         for (index, node) in self.nodes.iter().enumerate().filter(|&(index, _)| needed[index]) {
             let Member { name, layer } = &self.members[node.member];
-            moved[index] = Some(cut.apply(layer.share(), Arc::clone(name), renumbered(&node.inputs, &moved)));
+            moved[index] = Some(cut.apply(
+                layer.share(),
+                Arc::clone(name),
+                renumbered(&node.inputs, &moved),
+                node.arguments.clone(),
+            ));
         }
         cut.outputs = renumbered(outputs, &moved);
         cut
@@ -148,6 +169,7 @@ impl Topology {
             inputs: self.inputs.clone(),
             nodes: self.nodes.clone(),
             outputs: self.outputs.clone(),
+            output_keys: self.output_keys.clone(),
             mistake: self.mistake.clone(),
             names: self.names.clone(),
         }

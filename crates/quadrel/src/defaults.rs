@@ -55,3 +55,15 @@ pub fn arange(len: usize) -> Tensor {
 pub fn rng(seed: u64) -> Result<Rng> {
     Rng::new(seed, default_device())
 }
+
+/// The model in a `.keras`, `.h5` or TF.js file; see [`Loader`](crate::formats::Loader).
+#[cfg(feature = "keras")]
+pub fn load(path: impl AsRef<std::path::Path>) -> Result<Model> {
+    crate::formats::Loader::new(default_device()).load(path)
+}
+
+/// The model in the bytes of a `.keras` or `.h5` file.
+#[cfg(feature = "keras")]
+pub fn load_bytes(bytes: impl Into<Vec<u8>>) -> Result<Model> {
+    crate::formats::Loader::new(default_device()).load_bytes(bytes)
+}

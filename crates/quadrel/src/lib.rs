@@ -111,7 +111,7 @@ pub mod prelude {
     #[cfg(feature = "image")]
     pub use crate::data::{ImageFolder, ImageFormat};
     #[cfg(feature = "keras")]
-    pub use crate::formats::callbacks::*;
+    pub use crate::formats::{Files, Loader, Registry, callbacks::*};
     #[cfg(feature = "wgpu")]
     pub use crate::gpu::Wgpu;
     pub use crate::layers::Activation::*;
@@ -123,9 +123,9 @@ pub mod prelude {
     pub use crate::regularizers::*;
     pub use crate::schedules::*;
     pub use crate::{
-        Call, Cloner, DType, Device, Error, Forward, Init, IntoLayer, Layer, Model, Module, NO_TARGETS,
-        Objective, Outputs, Randomness, Result, Rng, Sequential, Slice, Symbol, Tape, Tensor, Variable,
-        Weight, checked, grad, traced, value_and_grad,
+        Arguments, Call, Cloner, Config, Configurable, DType, Device, Error, Forward, Init, Input, IntoLayer,
+        Layer, Model, Module, NO_TARGETS, Objective, Options, Outputs, Randomness, Result, Rng, Sequential,
+        Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad, traced, value_and_grad,
     };
     pub use crate::{default_device, defaults::*};
 }

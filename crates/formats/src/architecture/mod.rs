@@ -1,41 +1,53 @@
 //! A model's layers and wiring, as the `{"class_name": .., "config": ..}` of any dialect.
+//!
+//! Layers know only Keras 3's spelling. [`upgrade`] and [`tensorflow`] translate older ones into it, and [`downgrade`]
+//! translates it into TF.js's.
 
-use quadrel_core_tensor::{Device, Error, Result};
-use quadrel_models::Model;
-use serde_json::Value;
+mod calls;
+mod downgrade;
+mod graph;
+mod masks;
+mod nodes;
+mod reader;
+mod tensorflow;
+mod upgrade;
+mod wiring;
+mod writer;
 
-use crate::weights::KerasWeight;
-use crate::{Dialect, Registry};
+pub use self::graph::keras_order;
+pub use self::reader::read;
+pub use self::writer::write;
+pub use crate::weights::Outline;
 
-/// How Keras sees a model: what it calls the weights and the outputs, and in which order it lists them.
-pub struct Outline {
-    /// Each once, in the order of `model.layers` and then of each layer's variables.
-    pub weights: Vec<KerasWeight>,
-    /// Keras's `output_names`: the layer behind each output.
-    pub outputs: Vec<String>,
-    /// The keys of the outputs, in their order, if the model returns a dictionary.
-    pub output_keys: Option<Vec<String>>,
+/// The key, beside `class_name`, of what Keras has no place for. Keras passes over it.
+const OWN: &str = "quadrel";
+
+/// The version of what is stored under our own names. Later releases read all earlier ones.
+pub const FORMAT: u64 = 1;
+
+/// How a class takes its inputs and their masks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Family {
+    Recurrent,
+    Attention,
+    MultiHead,
+    Merge,
+    Model,
+    Other,
 }
 
-impl Outline {
-    /// Keras's `trainable_variables`, whose order an optimizer's state follows.
-    pub fn trainable(&self) -> impl Iterator<Item = &KerasWeight> {
-        self.weights.iter().filter(|weight| weight.trainable)
+impl Family {
+    fn of(class: &str) -> Self {
+        match class {
+            "SimpleRNN" | "LSTM" | "GRU" | "RNN" | "Bidirectional" => Self::Recurrent,
+            "ConvLSTM1D" | "ConvLSTM2D" | "ConvLSTM3D" => Self::Recurrent,
+            "Attention" | "AdditiveAttention" => Self::Attention,
+            "MultiHeadAttention" | "GroupedQueryAttention" => Self::MultiHead,
+            "Add" | "Subtract" | "Multiply" | "Average" | "Maximum" | "Minimum" | "Concatenate" => {
+                Self::Merge
+            }
+            "Sequential" | "Functional" | "Model" => Self::Model,
+            _ => Self::Other,
+        }
     }
-}
-
-/// Builds the model. No initializer runs: each of the outline's weights has its shape, but holds nothing until it is
-/// [filled](KerasWeight::fill). The syntax is told from `config` itself, and the numerics from `dialect`.
-pub fn read(
-    config: &Value,
-    dialect: Dialect,
-    registry: &Registry,
-    device: &Device,
-) -> Result<(Model, Outline)> {
-    Err(Error::other("architectures cannot be read yet"))
-}
-
-/// Describes the model in Keras 3's dialect or in TF.js's. What TF.js cannot express is an error.
-pub fn write(model: &Model, dialect: Dialect, registry: &Registry) -> Result<(Value, Outline)> {
-    Err(Error::other("architectures cannot be written yet"))
 }

@@ -29,7 +29,9 @@ impl<'a> Shards<'a> {
             Self::Given(given) => {
                 let is_it = |own: &str| own.trim_start_matches("./") == name.trim_start_matches("./");
                 let missing = || {
-                    Error::other(format_args!("its weights are in {name:?}; give those bytes with `shard`"))
+                    Error::other(format_args!(
+                        "its weights are in {name:?}; give those bytes to `Loader::shards`"
+                    ))
                 };
                 return Ok(Box::new(given.iter().find(|(own, _)| is_it(own)).ok_or_else(missing)?.1));
             }

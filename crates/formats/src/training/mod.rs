@@ -72,6 +72,11 @@ pub fn read_state(
         .map_err(|error| with_way_out(error, "to do without it, load the weights before `compile`"))
 }
 
+/// The optimizer's arrays for a `.weights.h5` file. There are none if the model is not compiled.
+pub fn write_state(model: &Model, outline: &Outline) -> Result<Vec<(String, Tensor)>> {
+    model.optimizer().map_or(Ok(Vec::new()), |optimizer| state::write(optimizer, outline, Dialect::NATIVE))
+}
+
 /// `None` if the model is not compiled, or if the dialect is TF.js's and cannot express how.
 pub fn write(
     model: &Model,

@@ -1,9 +1,10 @@
 use quadrel_core_tensor::{DType, Outputs, Result, Shape, Tensor, Variable};
 
 use super::normalization::{along, standardizing};
+use crate::config::{Setting, Value};
 use crate::field::plain;
 use crate::masks::covering;
-use crate::{Call, Forward, Init, Module, Options, Weight, expect};
+use crate::{Call, Config, Configurable, Forward, Init, Module, Options, Weight, expect};
 
 standardizing! {
     /// Gives each feature mean 0 and variance 1, then a learned scale and offset.
@@ -18,14 +19,17 @@ standardizing! {
         #[option(default = 0.99)]
         momentum: f32,
         /// Whether training corrects the batch's statistics toward moving ones: batch renormalization.
-        #[option]
+        #[option(rare)]
         renorm: bool,
         /// The limits of that correction. By default there are none.
-        #[option]
+        #[option(rare)]
         renorm_clipping: RenormClipping,
         /// The `momentum` of the statistics that it corrects toward.
-        #[option(default = 0.99)]
+        #[option(rare, default = 0.99)]
         renorm_momentum: f32,
+        /// Whether the moving variance of images and volumes follows the unbiased variance, as in Keras 2.
+        #[option(own)]
+        bessel_correction: bool,
         #[option(statistic)]
         moving_mean: Weight,
         #[option(statistic)]
@@ -43,17 +47,30 @@ standardizing! {
 #[derive(Clone, Copy, Debug, PartialEq, Options)]
 pub struct RenormClipping {
     /// The least `r`.
-    #[option(default = 0.0)]
+    #[option(rare, default = 0.0)]
     rmin: f32,
     /// The greatest `r`.
-    #[option(default = f32::INFINITY)]
+    #[option(rare, default = f32::INFINITY)]
     rmax: f32,
     /// The greatest `|d|`.
-    #[option(default = f32::INFINITY)]
+    #[option(rare, default = f32::INFINITY)]
     dmax: f32,
 }
 
 plain!(RenormClipping);
+
+impl Setting for RenormClipping {
+    fn read(value: &Value, _: &Config<'_>) -> Result<Self> {
+        let mut config = Config::of(value)?;
+        let limits = Self::from_config(&mut config)?;
+        config.finish().map(|()| limits)
+    }
+
+    fn write(&self, _: &Config<'_>) -> Result<Value> {
+        let mut config = Config::default();
+        self.to_config(&mut config).map(|()| config.into())
+    }
+}
 
 impl Forward for BatchNormalization {
     fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
@@ -86,7 +103,11 @@ impl Forward for BatchNormalization {
         let mask = call.mask(x);
         if mask.is_none() && renorm.is_none() {
             let standard = x.standardize(&others[..], self.epsilon, gamma.as_ref(), beta.as_ref());
-            return track(&standard.mean, &standard.variance).map(|()| standard.values.into());
+            let (count, mut variance) = (x.count() / x.dim(axis), standard.variance);
+            if self.bessel_correction && (4..=5).contains(&x.rank()) && [1, x.rank() - 1].contains(&axis) {
+                variance *= count as f32 / (count - 1).max(1) as f32;
+            }
+            return track(&standard.mean, &variance).map(|()| standard.values.into());
         }
 
         let (mean, variance) = moments(x, mask, &others);

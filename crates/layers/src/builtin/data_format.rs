@@ -3,6 +3,7 @@
 use quadrel_core_tensor::{Padding, Result, Tensor};
 
 use super::Interpolation;
+use crate::config::named;
 use crate::expect;
 use crate::field::plain;
 
@@ -17,6 +18,7 @@ pub enum DataFormat {
 }
 
 plain!(DataFormat, Interpolation, Padding);
+named!(DataFormat { ChannelsLast: "channels_last", ChannelsFirst: "channels_first" });
 
 impl DataFormat {
     /// Applies a function of `[batch, ...spatial, channels]` to `x`, which must have this many spatial axes.

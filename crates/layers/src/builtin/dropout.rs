@@ -17,6 +17,7 @@ pub struct Dropout {
     /// same features at every step of a sequence.
     #[option(into)]
     noise_shape: Option<PartialShape>,
+    #[option(seed)]
     randomness: Randomness,
 }
 
@@ -35,8 +36,9 @@ impl Forward for Dropout {
 pub struct SpatialDropout<const N: usize> {
     #[argument]
     rate: f32,
-    #[option]
+    #[option(rare)]
     data_format: DataFormat,
+    #[option(seed)]
     randomness: Randomness,
 }
 ranks!(SpatialDropout: SpatialDropout1D, SpatialDropout2D, SpatialDropout3D);
@@ -60,6 +62,7 @@ pub struct AlphaDropout {
     /// The shape of the draws, as for [`Dropout::noise_shape`].
     #[option(into)]
     noise_shape: Option<PartialShape>,
+    #[option(seed)]
     randomness: Randomness,
 }
 
@@ -82,6 +85,7 @@ impl Forward for AlphaDropout {
 pub struct GaussianDropout {
     #[argument]
     rate: f32,
+    #[option(seed)]
     randomness: Randomness,
 }
 
@@ -98,6 +102,7 @@ impl Forward for GaussianDropout {
 pub struct GaussianNoise {
     #[argument]
     stddev: f32,
+    #[option(seed)]
     randomness: Randomness,
 }
 

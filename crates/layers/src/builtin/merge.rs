@@ -13,12 +13,15 @@ macro_rules! elementwise {
         /// Inputs broadcast. One of lower rank first gains axes after its batch axis, so `[batch, features]`
         /// applies to every step of `[batch, steps, features]`. A step is masked if it is in every input.
         #[derive(Module, Options)]
-        #[non_exhaustive]
-        pub struct $name {}
+        pub struct $name {
+            /// Whether a step is masked if it is in any input, and is merged like any other, as in Keras 2.
+            #[option(own)]
+            legacy_masks: bool,
+        }
 
         impl Forward for $name {
             fn forward(&self, $call: &mut Call<'_>) -> Result<Outputs> {
-                merge($call, $inputs, $merge)
+                merge($call, $inputs, self.legacy_masks, $merge)
             }
         }
     )*};
@@ -53,23 +56,37 @@ struct Part {
 
 type Combine = fn(&Tensor, &Tensor) -> Tensor;
 
-fn merge(call: &Call<'_>, inputs: &[&Tensor], combine: fn(&[Part]) -> Tensor) -> Result<Outputs> {
+fn merge(
+    call: &Call<'_>,
+    inputs: &[&Tensor],
+    legacy_masks: bool,
+    combine: fn(&[Part]) -> Tensor,
+) -> Result<Outputs> {
     expect_one_batch(inputs)?;
     let rank = inputs.iter().map(|x| x.rank()).max().unwrap_or(0);
-    let widen = |x: &Tensor, own_rank| x.reshape(&x.shape().splice(1..1, &vec![1; rank - own_rank]));
+    let widen = |x: &Tensor, own_rank| match rank - own_rank {
+        0 => x.clone(),
+        missing => x.reshape(&x.shape().splice(1..1, &vec![1; missing])),
+    };
     let masks: Vec<_> = inputs.iter().map(|x| call.mask(x).map(|mask| widen(&mask, x.rank()))).collect();
     let part = |(x, mask): (&&Tensor, &Option<Tensor>)| Part {
         values: widen(x, x.rank()),
-        mask: mask.as_ref().map(|mask| covering(mask, rank)),
+        mask: mask.as_ref().filter(|_| !legacy_masks).map(|mask| covering(mask, rank)),
     };
     let y = combine(&inputs.iter().zip(&masks).map(part).collect::<Vec<_>>());
     y.check()?;
 
-    if let Some(masks) = masks.into_iter().collect::<Option<Vec<_>>>() {
-        let leading = &y.shape()[..masks.iter().map(Tensor::rank).max().unwrap_or(0)];
-        call.set_mask(&y, masks.iter().map(|mask| spread(mask, leading)).reduce(|a, b| a | b))?;
+    if legacy_masks || masks.iter().all(Option::is_some) {
+        call.set_mask(&y, joined(masks.into_iter().flatten().collect(), &y, legacy_masks))?;
     }
     Ok(y.into())
+}
+
+/// The mask of `y` that keeps what any of `masks` keeps, or else what they `all` do.
+fn joined(mut masks: Vec<Tensor>, y: &Tensor, all: bool) -> Option<Tensor> {
+    let leading = &y.shape()[..masks.iter().map(Tensor::rank).max()?];
+    masks.dedup_by_key(|mask| mask.id());
+    masks.iter().map(|mask| spread(mask, leading)).reduce(|a, b| if all { a & b } else { a | b })
 }
 
 fn fold(parts: &[Part], combine: Combine) -> Tensor {
@@ -88,9 +105,13 @@ fn fold_unmasked(parts: &[Part], combine: Combine) -> Part {
     })
 }
 
-/// A mask over all of these leading axes.
+/// A mask over all of these leading axes. One that is already stays the same tensor, by which files recognize it.
 fn spread(mask: &Tensor, leading: &[usize]) -> Tensor {
-    covering(mask, leading.len()).broadcast_to(leading)
+    if **mask.shape() == *leading {
+        mask.clone()
+    } else {
+        covering(mask, leading.len()).broadcast_to(leading)
+    }
 }
 
 fn expect_one_batch(inputs: &[&Tensor]) -> Result<()> {
@@ -107,6 +128,9 @@ pub struct Concatenate {
     /// The axis, which cannot be the batch axis.
     #[option(default = -1)]
     axis: isize,
+    /// Whether joining features masks a step that is masked in any input, as in Keras 2.
+    #[option(own)]
+    legacy_masks: bool,
 }
 
 impl Forward for Concatenate {
@@ -119,8 +143,11 @@ impl Forward for Concatenate {
             let unmasked = || Tensor::full([], true, call.device());
             let masks =
                 inputs.iter().map(|x| spread(&call.mask(x).unwrap_or_else(unmasked), &x.shape()[..rank]));
-            let mask =
-                if axis < rank { Some(Tensor::concat(masks, axis)?) } else { masks.reduce(|a, b| a | b) };
+            let mask = if axis < rank {
+                Some(Tensor::concat(masks, axis)?)
+            } else {
+                joined(masks.collect(), &y, self.legacy_masks)
+            };
             call.set_mask(&y, mask)?;
         }
         Ok(y.into())

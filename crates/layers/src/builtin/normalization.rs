@@ -64,7 +64,7 @@ standardizing! {
         axis: AxisList,
         /// Whether to leave the mean in, and only divide by the standard deviation and multiply by `gamma`. Keras
         /// deprecates this in favour of [`RMSNormalization`].
-        #[option]
+        #[option(rare)]
         rms_scaling: bool,
     }
 }

@@ -3,7 +3,7 @@
 use quadrel_core_tensor::{Error, Outputs, Result, Shape};
 
 use super::DataFormat;
-use crate::{Call, Forward, Module, Options, expect};
+use crate::{Call, Forward, Module, Options, TargetShape, expect};
 
 /// Joins all axes but the first.
 ///
@@ -30,14 +30,14 @@ impl Forward for Flatten {
 #[derive(Module, Options)]
 pub struct Reshape {
     #[argument(into)]
-    target_shape: Vec<isize>,
+    target_shape: TargetShape,
 }
 
 impl Reshape {
     /// The target for a sample of this many elements.
     fn resolve(&self, count: usize) -> Option<Shape> {
-        let mut shape: Shape = self.target_shape.iter().map(|len| len.unsigned_abs()).collect();
-        let mut open = self.target_shape.iter().enumerate().filter(|(_, len)| **len < 0);
+        let mut shape: Shape = self.target_shape.0.iter().map(|len| len.unsigned_abs()).collect();
+        let mut open = self.target_shape.0.iter().enumerate().filter(|(_, len)| **len < 0);
         match (open.next(), open.next()) {
             (None, _) => {}
             (Some((axis, -1)), None) => shape[axis] = count.checked_div(shape.count())?,
@@ -55,7 +55,7 @@ impl Forward for Reshape {
         let target = self.resolve(sample.count()).ok_or_else(|| {
             let wanted =
                 format_args!("one with the {} elements of {sample}, and at most one -1", sample.count());
-            Error::argument("target_shape", wanted, format_args!("{:?}", self.target_shape))
+            Error::argument("target_shape", wanted, format_args!("{:?}", self.target_shape.0))
         })?;
         Ok(x.reshape(&x.shape().splice(1..x.rank(), &target)).into())
     }

@@ -13,7 +13,7 @@ use crate::{Call, Forward, Margins, Module, Options, Sizes, expect};
 pub struct Cropping<const N: usize> {
     #[argument(into)]
     cropping: Margins<N>,
-    #[option]
+    #[option(rare)]
     data_format: DataFormat,
 }
 ranks!(Cropping: Cropping1D, Cropping2D, Cropping3D);
@@ -40,7 +40,7 @@ pub(super) fn crop(x: &Tensor, margins: &[(usize, usize)]) -> Result<Tensor> {
 pub struct ZeroPadding<const N: usize> {
     #[argument(into)]
     padding: Margins<N>,
-    #[option]
+    #[option(rare)]
     data_format: DataFormat,
 }
 ranks!(ZeroPadding: ZeroPadding1D, ZeroPadding2D, ZeroPadding3D);
@@ -69,9 +69,12 @@ pub struct UpSampling<const N: usize> {
     #[argument(into)]
     size: Sizes<N>,
     /// How the new cells are filled.
-    #[option(default = Interpolation::Nearest)]
+    #[option(rare, default = Interpolation::Nearest)]
     interpolation: Interpolation,
-    #[option]
+    /// Whether bilinear filling takes each old cell to lie in the middle of its new ones. In TF.js it is the first.
+    #[option(rare, default = true)]
+    half_pixel_centers: bool,
+    #[option(rare)]
     data_format: DataFormat,
 }
 ranks!(UpSampling: UpSampling1D, UpSampling2D, UpSampling3D);
@@ -82,6 +85,11 @@ impl<const N: usize> Forward for UpSampling<N> {
         expect::lengths("size", &self.size[..])?;
         let y = self.data_format.apply(x, N, |x| {
             let size: Vec<_> = (0..N).map(|axis| x.dim(axis + 1).saturating_mul(self.size[axis])).collect();
+            if self.interpolation == Interpolation::Bilinear && !self.half_pixel_centers {
+                return Ok(
+                    (1..=N).fold(x.cast(DType::F32), |x, axis| stretched(&x, axis, self.size[axis - 1]))
+                );
+            }
             if self.interpolation != Interpolation::Nearest {
                 return Ok(x.cast(DType::F32).resize(size, self.interpolation, false));
             }
@@ -96,4 +104,14 @@ impl<const N: usize> Forward for UpSampling<N> {
         })?;
         Ok(y.into())
     }
+}
+
+/// Follows each cell along `axis` by `times - 1` steps toward the next.
+fn stretched(x: &Tensor, axis: usize, times: usize) -> Tensor {
+    let next = (Tensor::arange(x.dim(axis), x.device()) + 1).minimum(x.dim(axis) as i32 - 1);
+    let shares = Tensor::arange(times, x.device()).cast(DType::F32) / times as f32;
+    let shares = shares.reshape((axis..x.rank()).map(|other| if other == axis { times } else { 1 }));
+    let (from, to) = (x.expand_dims(axis + 1), x.gather(&next, axis).expand_dims(axis + 1));
+    ((to - &from) * shares + from)
+        .reshape(&x.shape().splice(axis..axis + 1, &[x.dim(axis).saturating_mul(times)]))
 }

@@ -1,6 +1,6 @@
-use quadrel_core_tensor::Result;
+use quadrel_core_tensor::{DType, Error, Interpolation, Padding, Result, Shape};
 
-use super::{Config, Value, unexpected};
+use super::{Config, OWN_PREFIX, Value, json, unexpected};
 
 /// The value of an option.
 pub trait Setting: Sized {
@@ -31,7 +31,7 @@ scalars! {
     String: "a string", |value| value.as_str().map(String::from);
     bool: "true or false", |value| value.as_bool().or_else(|| whole(value).map(|number| number != 0));
     i32, i64, isize: "an integer", |value| whole(value)?.try_into().ok();
-    u32, u64, usize: "an integer of at least 0", |value| whole(value)?.try_into().ok();
+    u16, u32, u64, usize: "an integer of at least 0", |value| whole(value)?.try_into().ok();
 }
 
 /// Python writes `2.0` where arithmetic on floats gave a size.
@@ -86,5 +86,89 @@ impl<T: Setting + Clone, const N: usize> Setting for [T; N] {
 
     fn write(&self, config: &Config<'_>) -> Result<Value> {
         self.to_vec().write(config)
+    }
+}
+
+impl Setting for Shape {
+    fn read(value: &Value, config: &Config<'_>) -> Result<Self> {
+        Vec::<usize>::read(value, config).map(Self::from)
+    }
+
+    fn write(&self, config: &Config<'_>) -> Result<Value> {
+        self.to_vec().write(config)
+    }
+}
+
+/// Makes an enum a [`Setting`] whose variants are these strings.
+macro_rules! named {
+    ($type:ty { $($variant:ident: $name:literal),* $(,)? }) => {
+        impl $crate::config::Setting for $type {
+            fn read(value: &$crate::config::Value, _: &$crate::Config<'_>) -> $crate::config::Result<Self> {
+                match value.as_str() {
+                    $(Some($name) => Ok(Self::$variant),)*
+                    _ => Err($crate::config::unexpected("", &format!("one of {:?}", [$($name),*]), value)),
+                }
+            }
+
+            fn write(&self, _: &$crate::Config<'_>) -> $crate::config::Result<$crate::config::Value> {
+                let name = [$((Self::$variant, $name)),*].into_iter().find(|(variant, _)| variant == self);
+                Ok(name.expect("every variant is listed").1.into())
+            }
+        }
+    };
+}
+pub(crate) use named;
+
+named!(Interpolation {
+    Nearest: "nearest",
+    Bilinear: "bilinear",
+    Bicubic: "bicubic",
+    Lanczos3: "lanczos3",
+    Lanczos5: "lanczos5",
+});
+
+impl Setting for Padding {
+    fn read(value: &Value, _: &Config<'_>) -> Result<Self> {
+        let cells = |name: &str| name.strip_prefix(OWN_PREFIX)?.parse().ok().map(Self::Symmetric);
+        let padding = value.as_str().and_then(|name| match &*name.to_lowercase() {
+            "valid" => Some(Self::Valid),
+            "same" => Some(Self::Same),
+            "causal" => Some(Self::Causal),
+            name => cells(name),
+        });
+        padding.ok_or_else(|| unexpected("", "valid, same or causal", value))
+    }
+
+    fn write(&self, _: &Config<'_>) -> Result<Value> {
+        Ok(match self {
+            Self::Valid | Self::Symmetric(0) => json!("valid"),
+            Self::Same => json!("same"),
+            Self::Causal => json!("causal"),
+            Self::Symmetric(cells) => format!("{OWN_PREFIX}{cells}").into(),
+            other => {
+                return Err(Error::argument("", "one that files have a name for", format_args!("{other:?}")));
+            }
+        })
+    }
+}
+
+/// Every width of float is computed as `f32`, and every integer as `i32`.
+impl Setting for DType {
+    fn read(value: &Value, _: &Config<'_>) -> Result<Self> {
+        let name = value.as_str().or(value["config"]["name"].as_str()).unwrap_or_default();
+        match name.trim_start_matches("mixed_").trim_end_matches(|letter: char| letter.is_ascii_digit()) {
+            "float" | "bfloat" | "_infer" => Ok(Self::F32),
+            "int" | "uint" => Ok(Self::I32),
+            "bool" => Ok(Self::Bool),
+            _ => Err(unexpected("", "floats, integers or bools that are not quantized", value)),
+        }
+    }
+
+    fn write(&self, _: &Config<'_>) -> Result<Value> {
+        Ok(json!(match self {
+            Self::F32 => "float32",
+            Self::I32 => "int32",
+            Self::Bool => "bool",
+        }))
     }
 }

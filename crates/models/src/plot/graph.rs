@@ -10,7 +10,8 @@ use super::placement::Placement;
 use super::ranking::End;
 use super::svg::{Anchor, Font, Svg};
 use crate::Model;
-use crate::container::{Container, with_open_batch};
+use crate::container::Container;
+use crate::input::with_open_batch;
 use crate::summary::{count, node_outputs};
 use crate::topology::Port;
 
@@ -199,5 +200,5 @@ impl Label {
 }
 
 fn shape(spec: &Spec) -> String {
-    with_open_batch(spec.shape.get(1..).unwrap_or_default())
+    with_open_batch(spec.shape.iter().skip(1).copied().map(Some))
 }

@@ -7,7 +7,8 @@ use super::projection::Projection;
 use super::visibility::Visibility;
 use super::{dropping, roles};
 use crate::{
-    AxisList, Call, Cloner, Constraint, Field, Forward, Init, Module, Randomness, Regularizer, Weight, expect,
+    AxisList, Call, Config, Configurable, Constraint, Forward, Init, Module, Randomness, Regularizer, Weight,
+    expect,
 };
 
 /// Attention by several heads, each with its own projections of the queries, keys and values.
@@ -28,7 +29,7 @@ pub type GroupedQueryAttention = HeadedAttention<true>;
 #[module(class = if GROUPED { "GroupedQueryAttention" } else { "MultiHeadAttention" })]
 pub struct HeadedAttention<const GROUPED: bool> {
     #[module(plain)]
-    options: Options,
+    options: Options<GROUPED>,
     query_dense: Projection,
     key_dense: Projection,
     gate_dense: Projection,
@@ -37,20 +38,33 @@ pub struct HeadedAttention<const GROUPED: bool> {
     randomness: Randomness,
 }
 
-#[derive(Clone, Default)]
-struct Options {
+#[derive(Clone, Default, Configurable)]
+struct Options<const GROUPED: bool> {
+    #[argument(key = if GROUPED { "num_query_heads" } else { "num_heads" })]
     num_heads: usize,
-    num_key_value_heads: usize,
+    #[option(when = GROUPED)]
+    num_key_value_heads: Option<usize>,
+    #[argument(key = if GROUPED { "head_dim" } else { "key_dim" })]
     key_dim: usize,
-    value_dim: usize,
+    #[option]
+    value_dim: Option<usize>,
+    #[option]
     output_shape: Option<Shape>,
+    #[option]
     attention_axes: Option<AxisList>,
+    #[option]
     sliding_window: Option<usize>,
+    #[option]
     dropout: f32,
+    #[option(default = true)]
     use_bias: bool,
+    #[option(rare)]
     use_gate: bool,
+    #[option(rare)]
     use_causal_mask: bool,
+    #[option(rare)]
     return_attention_scores: bool,
+    #[option]
     activity_regularizer: Option<Arc<dyn Regularizer>>,
 }
 
@@ -75,7 +89,7 @@ macro_rules! options {
 impl MultiHeadAttention {
     /// With this many heads, whose queries, keys and values are `key_dim` wide.
     pub fn new(num_heads: usize, key_dim: usize) -> Self {
-        Self::with(num_heads, num_heads, key_dim)
+        Self::with(Options { num_heads, key_dim, use_bias: true, ..Options::default() })
     }
 
     options! {
@@ -100,17 +114,21 @@ impl MultiHeadAttention {
 impl GroupedQueryAttention {
     /// `num_query_heads` is a multiple of `num_key_value_heads`, and each head is `head_dim` wide.
     pub fn new(head_dim: usize, num_query_heads: usize, num_key_value_heads: usize) -> Self {
-        Self::with(num_query_heads, num_key_value_heads, head_dim)
+        let (num_heads, num_key_value_heads) = (num_query_heads, Some(num_key_value_heads));
+        Self::with(Options {
+            num_heads,
+            num_key_value_heads,
+            key_dim: head_dim,
+            use_bias: true,
+            ..Options::default()
+        })
     }
 }
 
 impl<const GROUPED: bool> HeadedAttention<GROUPED> {
-    fn with(num_heads: usize, num_key_value_heads: usize, key_dim: usize) -> Self {
-        let options =
-            Options { num_heads, num_key_value_heads, key_dim, value_dim: key_dim, ..Options::default() };
+    fn with(options: Options<GROUPED>) -> Self {
         let (query_dense, key_dense, gate_dense, value_dense, output_dense, randomness) = Default::default();
         Self { options, query_dense, key_dense, gate_dense, value_dense, output_dense, randomness }
-            .use_bias(true)
     }
 
     options! {
@@ -147,10 +165,15 @@ impl<const GROUPED: bool> HeadedAttention<GROUPED> {
         self
     }
 
-    /// Another layer with the same options and the very same weights. It is for what Keras lets differ between the
-    /// calls of one layer: `attention.tied().use_causal_mask(true)`.
-    pub fn tied(&self) -> Self {
-        self.clone_field(&mut Cloner::tying())
+    /// Makes its dropout reproducible, whatever model it is in.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { randomness: Randomness::seeded(seed), ..self }
+    }
+
+    /// The number of heads of keys and values, and the width of a value.
+    fn groups_and_value_dim(&self) -> [usize; 2] {
+        let Options { num_heads, num_key_value_heads, key_dim, value_dim, .. } = self.options;
+        [num_key_value_heads.unwrap_or(num_heads), value_dim.unwrap_or(key_dim)]
     }
 
     fn projections(&mut self) -> [&mut Projection; 5] {
@@ -159,12 +182,12 @@ impl<const GROUPED: bool> HeadedAttention<GROUPED> {
     }
 
     fn check_options(&self) -> Result<()> {
-        let Options { num_heads: heads, num_key_value_heads: groups, .. } = self.options;
+        let (heads, [groups, value_dim]) = (self.options.num_heads, self.groups_and_value_dim());
         expect::positive(if GROUPED { "num_query_heads" } else { "num_heads" }, heads)?;
         let wanted = format_args!("a divisor of the {heads} query heads");
         expect::that(heads.is_multiple_of(groups), "num_key_value_heads", wanted, groups)?;
         expect::positive(if GROUPED { "head_dim" } else { "key_dim" }, self.options.key_dim)?;
-        expect::positive("value_dim", self.options.value_dim)?;
+        expect::positive("value_dim", value_dim)?;
         expect::positive("sliding_window", self.options.sliding_window.unwrap_or(1))?;
         let shape = self.options.output_shape.as_deref().unwrap_or(&[1]);
         expect::that(!shape.is_empty() && !shape.contains(&0), "output_shape", "lengths of at least 1", shape)
@@ -177,7 +200,8 @@ impl<const GROUPED: bool> HeadedAttention<GROUPED> {
         [query, value, key]: [&Tensor; 3],
         attention_mask: Option<&Tensor>,
     ) -> Result<Visibility> {
-        let mut visibility = Visibility::new(folding, self.options.use_causal_mask, call.device())?;
+        let causal = self.options.use_causal_mask || call.arguments().use_causal_mask;
+        let mut visibility = Visibility::new(folding, causal, call.device())?;
         let padding = |x: &Tensor| call.mask(x).map(|mask| folding.padding(x, &mask)).transpose();
         padding(query)?.inspect(|mask| visibility.mask_queries(mask));
         padding(value)?.inspect(|mask| visibility.mask_keys(mask));
@@ -200,18 +224,45 @@ impl<const GROUPED: bool> HeadedAttention<GROUPED> {
     }
 }
 
+impl<const GROUPED: bool> Configurable for HeadedAttention<GROUPED> {
+    fn from_config(config: &mut Config<'_>) -> Result<Self> {
+        let mut layer = Self {
+            randomness: Randomness::from_config(config)?,
+            ..Self::with(Options::from_config(config)?)
+        };
+        let [kernel, bias] = ["kernel", "bias"].map(|name| config.take_weight(name, Weight::default()));
+        let (kernel, bias) = (kernel?, bias?);
+        for projection in layer.projections() {
+            projection.kernel = kernel.with_cell(Arc::clone(&projection.kernel.cell));
+            projection.bias = bias.with_cell(Arc::clone(&projection.bias.cell));
+        }
+        Ok(layer)
+    }
+
+    fn to_config(&self, config: &mut Config<'_>) -> Result<()> {
+        self.options.to_config(config)?;
+        self.randomness.to_config(config)?;
+        config.put_weight("kernel", &self.query_dense.kernel)?;
+        config.put_weight("bias", &self.query_dense.bias)
+    }
+}
+
 impl<const GROUPED: bool> Forward for HeadedAttention<GROUPED> {
     fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
-        let Options { num_heads: heads, num_key_value_heads: groups, key_dim, value_dim, use_bias, .. } =
-            self.options;
+        let Options { num_heads: heads, key_dim, use_bias, .. } = self.options;
+        let [groups, value_dim] = self.groups_and_value_dim();
         self.check_options()?;
         let (inputs, attention_mask) = match call.all_inputs() {
-            [inputs @ .., mask] if mask.dtype() == DType::Bool && !inputs.is_empty() => (inputs, Some(*mask)),
+            [inputs @ .., mask]
+                if (mask.dtype() == DType::Bool || call.arguments().attention_mask) && !inputs.is_empty() =>
+            {
+                (inputs, Some(mask.cast(DType::Bool)))
+            }
             inputs => (inputs, None),
         };
         let inputs @ [query, value, key] = roles(inputs)?;
         let folding = Folding::new(inputs, self.options.attention_axes.as_deref())?;
-        let visibility = self.visibility(call, &folding, inputs, attention_mask)?;
+        let visibility = self.visibility(call, &folding, inputs, attention_mask.as_ref())?;
         let rng = dropping(call, &self.randomness, self.options.dropout)?;
         let attend = visibility.attend(self.options.dropout, rng);
 
@@ -221,13 +272,14 @@ impl<const GROUPED: bool> Forward for HeadedAttention<GROUPED> {
         let q = folded(project(&self.query_dense, query, [heads, key_dim])?)?;
         let k = folded(project(&self.key_dense, key, [groups, key_dim])?)?;
         let v = folded(project(&self.value_dense, value, [groups, value_dim])?)?;
-        let (mut y, mut scores) = match self.options.return_attention_scores {
-            true => {
-                let (y, scores) = q.attention_with_scores(&k, &v, &attend);
-                (y, Some(scores))
-            }
-            false => (q.attention(&k, &v, &attend), None),
-        };
+        let (mut y, mut scores) =
+            match self.options.return_attention_scores || call.arguments().return_attention_scores {
+                true => {
+                    let (y, scores) = q.attention_with_scores(&k, &v, &attend);
+                    (y, Some(scores))
+                }
+                false => (q.attention(&k, &v, &attend), None),
+            };
         // Keras's fused path lets a query that sees no key average all values, and its other path gives it zeros.
         let keras_fuses = self.options.dropout == 0.0 && scores.is_none() && query.rank() == 3;
         if let Some(sighted) = (!keras_fuses).then(|| visibility.sighted()).flatten() {

@@ -6,6 +6,7 @@ use super::folding::Folding;
 use super::visibility::Visibility;
 use super::{dropping, roles};
 use crate::builtin::dropout::dropout;
+use crate::config::named;
 use crate::field::plain;
 use crate::{Call, Forward, Init, Module, Options, Randomness, Weight, expect};
 
@@ -25,15 +26,16 @@ pub struct Attention {
     #[option]
     dropout: f32,
     /// Whether the keys after a query's own step are hidden from it.
-    #[option]
+    #[option(rare)]
     use_causal_mask: bool,
     /// Whether to return the `[batch, queries, keys]` probabilities too, as they are after dropout.
-    #[option]
+    #[option(rare)]
     return_attention_scores: bool,
     #[option(weight)]
     scale: Weight,
     #[option(weight)]
     concat_score_weight: Weight,
+    #[option(seed)]
     randomness: Randomness,
 }
 
@@ -47,6 +49,7 @@ pub enum ScoreMode {
     Concat,
 }
 plain!(ScoreMode);
+named!(ScoreMode { Dot: "dot", Concat: "concat" });
 
 /// Bahdanau's attention, whose score is `sum(scale * tanh(query + key))`. It takes and returns what [`Attention`] does.
 #[derive(Module, Options)]
@@ -58,13 +61,14 @@ pub struct AdditiveAttention {
     #[option]
     dropout: f32,
     /// Whether the keys after a query's own step are hidden from it.
-    #[option]
+    #[option(rare)]
     use_causal_mask: bool,
     /// Whether to return the `[batch, queries, keys]` probabilities too, as they are after dropout.
-    #[option]
+    #[option(rare)]
     return_attention_scores: bool,
     #[option(weight)]
     scale: Weight,
+    #[option(seed)]
     randomness: Randomness,
 }
 
@@ -126,18 +130,20 @@ impl Head<'_> {
         call: &Call<'_>,
         score: impl FnOnce(&Tensor, &Tensor) -> Result<Scores>,
     ) -> Result<Outputs> {
+        let causal = self.use_causal_mask || call.arguments().use_causal_mask;
+        let returns_scores = self.return_attention_scores || call.arguments().return_attention_scores;
         let inputs @ [query, value, key] = roles(call.all_inputs())?;
         let folding = Folding::new(inputs, Some(&[-2]))?;
         let wanted = format_args!("as many features as the query {}", query.shape());
         expect::that(key.dim(-1) == query.dim(-1), "key", wanted, format_args!("{}", key.shape()))?;
         let padding = |x: &Tensor| call.mask(x).map(|mask| folding.padding(x, &mask)).transpose();
-        let mut visibility = Visibility::new(&folding, self.use_causal_mask, call.device())?;
+        let mut visibility = Visibility::new(&folding, causal, call.device())?;
         padding(value)?.inspect(|mask| visibility.mask_keys(mask));
         let rng = dropping(call, self.randomness, self.dropout)?;
 
         let [q, v, k] = inputs.map(|x| folding.fold(x));
         let (mut y, probabilities) = match score(&q, &k)? {
-            Scores::ProductWith(q) if !self.return_attention_scores => {
+            Scores::ProductWith(q) if !returns_scores => {
                 let [q, k, v] = [q, k, v].map(|x| x.expand_dims(2));
                 let y = q.attention(&k, &v, &visibility.attend(self.dropout, rng).scale(1.0)).squeeze(2);
                 (visibility.sighted().iter().fold(y, |y, sighted| sighted.squeeze(1).select(y, 0.0)), None)
@@ -151,7 +157,7 @@ impl Head<'_> {
                 if let Some(rng) = rng {
                     p = dropout(&p, self.dropout, p.shape().clone(), rng);
                 }
-                (p.matmul(&v), self.return_attention_scores.then(|| p.reshape(&folding.scores(&[]))))
+                (p.matmul(&v), returns_scores.then(|| p.reshape(&folding.scores(&[]))))
             }
         };
         if let Some(mask) = padding(query)? {

@@ -7,6 +7,7 @@ use quadrel_core_tensor::{DType, Outputs, Result, Rng, Tensor};
 use super::resizing::{covers, fit, images};
 use super::warp::{FillMode, MAX_PIXELS, Sampling};
 use crate::builtin::{DataFormat, Interpolation};
+use crate::config::named;
 use crate::field::plain;
 use crate::{Call, Factor, Forward, Module, Options, Randomness, expect};
 
@@ -22,6 +23,11 @@ pub enum FlipMode {
 }
 
 plain!(FlipMode);
+named!(FlipMode {
+    Horizontal: "horizontal",
+    Vertical: "vertical",
+    HorizontalAndVertical: "horizontal_and_vertical"
+});
 
 /// Mirrors each image with probability one half.
 #[derive(Module, Options)]
@@ -30,6 +36,7 @@ pub struct RandomFlip {
     mode: FlipMode,
     #[option]
     data_format: DataFormat,
+    #[option(seed)]
     randomness: Randomness,
 }
 
@@ -71,6 +78,7 @@ pub struct RandomCrop {
     width: usize,
     #[option]
     data_format: DataFormat,
+    #[option(seed)]
     randomness: Randomness,
 }
 
@@ -106,6 +114,7 @@ macro_rules! warping {
             interpolation: Interpolation,
             #[option]
             data_format: DataFormat,
+            #[option(seed)]
             randomness: Randomness,
         }
 

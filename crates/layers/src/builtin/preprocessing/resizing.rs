@@ -16,15 +16,15 @@ pub struct Resizing {
     #[option(default = Interpolation::Bilinear)]
     interpolation: Interpolation,
     /// Whether shrinking averages over all the pixels that it merges.
-    #[option]
+    #[option(rare)]
     antialias: bool,
     /// Whether to keep proportions by first cutting off what does not fit.
     #[option]
     crop_to_aspect_ratio: bool,
     /// Whether to keep proportions by first adding bands of `fill_value`.
-    #[option]
+    #[option(rare)]
     pad_to_aspect_ratio: bool,
-    #[option(default = 0.0)]
+    #[option(rare, default = 0.0)]
     fill_value: f32,
     #[option]
     data_format: DataFormat,

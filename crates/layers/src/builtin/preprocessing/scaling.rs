@@ -54,9 +54,9 @@ pub struct Normalization {
     /// Whether to undo the normalization instead.
     #[option]
     invert: bool,
-    #[option(hidden)]
+    #[option(hidden, key = "mean")]
     given_mean: Option<Numbers>,
-    #[option(hidden)]
+    #[option(hidden, key = "variance")]
     given_variance: Option<Numbers>,
     #[option(hidden, default = Weight::non_trainable())]
     mean: Weight,

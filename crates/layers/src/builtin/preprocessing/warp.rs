@@ -3,6 +3,7 @@
 use quadrel_core_tensor::{DType, Tensor};
 
 use crate::builtin::Interpolation;
+use crate::config::named;
 use crate::field::plain;
 
 /// What lies beyond the edges of an image.
@@ -19,6 +20,7 @@ pub enum FillMode {
 }
 
 plain!(FillMode);
+named!(FillMode { Reflect: "reflect", Wrap: "wrap", Nearest: "nearest", Constant: "constant" });
 
 impl FillMode {
     /// The pixel that stands for each of `indices`, along an axis of this length.

@@ -1,9 +1,10 @@
 use quadrel_core_tensor::{Outputs, Result, Tensor};
 
-use super::Recurrent;
 use super::layer::{Flags, LayerCell};
+use super::{ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, GRU, LSTM, RNN, Recurrent, SimpleRNN};
+use crate::config::{Setting, Value, named, unexpected};
 use crate::field::plain;
-use crate::{Call, Cloner, Field, Forward, Layer, Module, expect};
+use crate::{Arguments, Call, Cloner, Config, Configurable, Field, Forward, Layer, Module, expect};
 
 /// Runs a recurrent layer in both directions, and merges the two outputs.
 ///
@@ -33,6 +34,7 @@ pub enum MergeMode {
     Ave,
 }
 plain!(MergeMode);
+named!(MergeMode { Concat: "concat", Sum: "sum", Mul: "mul", Ave: "ave" });
 
 #[derive(Clone, Copy)]
 struct Direction {
@@ -42,8 +44,56 @@ struct Direction {
 
 impl Direction {
     fn of<C: LayerCell>(layer: Recurrent<C>) -> (Layer, Self) {
-        let direction = Self { flags: layer.flags, states: layer.cell.state_size().len() };
+        let direction = Self::taken_by(&layer);
         (Layer::new(layer.zero_output_for_mask(direction.flags.return_sequences)), direction)
+    }
+
+    fn taken_by<C: LayerCell>(layer: &Recurrent<C>) -> Self {
+        Self { flags: layer.flags, states: layer.cell.state_size().len() }
+    }
+
+    /// Like [`of`](Self::of), for a layer that a file describes.
+    fn read(mut entry: Value, config: &Config<'_>) -> Result<(Layer, Self)> {
+        macro_rules! find {
+            ($layer:ident among $($type:ty),*) => { None$(.or($layer.module::<$type>().map(Self::taken_by)))* };
+        }
+        let return_sequences = entry["config"]["return_sequences"].clone();
+        set(&mut entry, "zero_output_for_mask", return_sequences);
+        let layer = Layer::read(&entry, config)?;
+        let direction = find!(layer among SimpleRNN, LSTM, GRU, RNN, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D);
+        Ok((layer, direction.ok_or_else(|| unexpected("layer", "a recurrent one", &entry["class_name"]))?))
+    }
+}
+
+fn set(entry: &mut Value, option: &str, value: Value) {
+    if let Some(Value::Object(options)) = entry.get_mut("config") {
+        options.insert(option.into(), value);
+    }
+}
+
+impl Configurable for Bidirectional {
+    fn from_config(config: &mut Config<'_>) -> Result<Self> {
+        let mut entry: Value = config.require("layer")?;
+        let (forward_layer, forward) = Direction::read(entry.clone(), config)?;
+        set(&mut entry, "go_backwards", (!forward.flags.go_backwards).into());
+        let (backward_layer, backward) =
+            Direction::read(config.take("backward_layer")?.unwrap_or(entry), config)?;
+        // Null is a value of its own here.
+        let default = (!config.entries().contains_key("merge_mode")).then_some(MergeMode::Concat);
+        Ok(Self {
+            forward_layer,
+            backward_layer,
+            merge_mode: config.take("merge_mode")?.or(default),
+            supports_masking: config.take("supports_masking")?.unwrap_or(true),
+            directions: [forward, backward],
+        })
+    }
+
+    fn to_config(&self, config: &mut Config<'_>) -> Result<()> {
+        config.put("layer", &self.forward_layer)?;
+        config.put("backward_layer", &self.backward_layer)?;
+        config.put("merge_mode", &self.merge_mode)?;
+        config.put_own("supports_masking", &self.supports_masking, &true)
     }
 }
 
@@ -120,8 +170,11 @@ impl Forward for Bidirectional {
         expect::that([0, first + second].contains(&given.len()), "initial_state", wanted, given.len())?;
         let (forward_states, backward_states) = given.split_at(first.min(given.len()));
 
-        let mut forward = call.apply_as(&self.forward_layer, "forward_layer", [x, forward_states])?;
-        let mut backward = call.apply_as(&self.backward_layer, "backward_layer", [x, backward_states])?;
+        let arguments = Arguments { ignore_mask: call.arguments().ignore_mask, ..Arguments::default() };
+        let mut forward =
+            call.apply_as(&self.forward_layer, "forward_layer", [x, forward_states], &arguments)?;
+        let mut backward =
+            call.apply_as(&self.backward_layer, "backward_layer", [x, backward_states], &arguments)?;
         let reversed = backward.remove(0);
         let mut outputs =
             self.merge(forward.remove(0), if flags.return_sequences { reversed.flip(1) } else { reversed })?;

@@ -11,28 +11,41 @@ use super::steps::{single_step, unstacked};
 use super::{RNNCell, Steps};
 use crate::builtin::Activation;
 use crate::builtin::dropout::{dropout, generator};
-use crate::{Call, Forward, Init, Module, Randomness, Weight, expect};
+use crate::{Call, Configurable, Forward, Init, Module, Randomness, Weight, expect};
 
 /// The type of [`LSTMCell`](super::LSTMCell) and the other built-in cells.
 ///
 /// Takes `[batch, features]` and then each `[batch, units]` state, and returns the output and then each new state.
-#[derive(Module)]
+#[derive(Module, Configurable)]
 #[module(class = K::CELL)]
 pub struct BuiltinCell<K: Kind> {
+    #[argument(key = if K::CONVOLVES { "filters" } else { "units" })]
     units: usize,
     #[module(plain)]
+    #[option(flatten, when = K::CONVOLVES)]
     pub(super) convolution: Option<Convolution>,
+    #[option(default = Activation::Tanh)]
     pub(super) activation: Activation,
+    #[option(default = Activation::Sigmoid, when = K::FORMULA != CellKind::Simple)]
     pub(super) recurrent_activation: Activation,
+    #[option(default = true)]
     pub(super) use_bias: bool,
+    #[option(default = K::FORMULA == CellKind::Lstm, when = K::FORMULA == CellKind::Lstm)]
     pub(super) unit_forget_bias: bool,
+    #[option(default = K::FORMULA == CellKind::Gru, when = K::FORMULA == CellKind::Gru)]
     pub(super) reset_after: bool,
+    #[option]
     pub(super) dropout: f32,
+    #[option]
     pub(super) recurrent_dropout: f32,
+    #[option(weight)]
     pub(super) kernel: Weight,
+    #[option(weight = recurrent)]
     pub(super) recurrent_kernel: Weight,
+    #[option(weight)]
     pub(super) bias: Weight,
-    randomness: Randomness,
+    #[option(seed)]
+    pub(super) randomness: Randomness,
     kind: PhantomData<K>,
 }
 
@@ -91,7 +104,7 @@ impl<K: Kind> BuiltinCell<K> {
             return Ok([0, 1].map(|row| Some(rows.slice(row))));
         }
         let mut bias = self.bias.share();
-        if self.unit_forget_bias && bias.variable().is_none() {
+        if self.unit_forget_bias && bias.variable().is_none() && call.initializes() {
             let init = bias.initializer.take().unwrap_or(Init::Zeros);
             let first = untraced(|| {
                 let first = init.sample(&[width].into(), call.draw_seed(), call.device());
@@ -164,7 +177,7 @@ impl<K: Kind> BuiltinCell<K> {
         }
         let kernels = split_gates(K::FORMULA, kernel);
         let biases = bias.as_ref().map(|bias| split_gates(K::FORMULA, bias)).unwrap_or_default();
-        steps.for_each_of(&unstacked(x, 0), |x, states| {
+        steps.for_each_of(&unstacked(x, 0)?, |x, states| {
             // One product serves all the gates, unless they see different states.
             let together = (masks.is_empty() && !self.resets_before())
                 .then(|| split_gates(K::FORMULA, &multiply(&states[0], kernel, bias.as_ref())));

@@ -4,15 +4,30 @@ use quadrel_core_tensor::{Outputs, Padding, Result, Tensor, Window, infer_specs}
 
 use super::Steps;
 use crate::builtin::DataFormat;
-use crate::expect;
+use crate::{Config, Configurable, expect};
 
-#[derive(Clone)]
+#[derive(Clone, Configurable)]
 pub struct Convolution {
+    #[argument]
     pub kernel_size: Vec<usize>,
+    #[argument]
     pub strides: Vec<usize>,
+    #[argument]
     pub dilation_rate: Vec<usize>,
+    #[option]
     pub padding: Padding,
+    #[option]
     pub data_format: DataFormat,
+}
+
+impl Configurable for Option<Convolution> {
+    fn from_config(config: &mut Config<'_>) -> Result<Self> {
+        Convolution::from_config(config).map(Some)
+    }
+
+    fn to_config(&self, config: &mut Config<'_>) -> Result<()> {
+        self.iter().try_for_each(|convolution| convolution.to_config(config))
+    }
 }
 
 impl Convolution {

@@ -38,6 +38,7 @@ pub type ConvLSTM3D = Recurrent<BuiltinCell<ConvLstm<3>>>;
 /// Decides a cell's formula, its names, and which options it has.
 pub trait Kind: Send + Sync + 'static {
     const FORMULA: CellKind;
+    const CONVOLVES: bool = false;
     const CELL: &str;
     const LAYER: &str;
 }
@@ -78,6 +79,7 @@ pub struct ConvLstm<const N: usize>;
 
 impl<const N: usize> Kind for ConvLstm<N> {
     const FORMULA: CellKind = CellKind::Lstm;
+    const CONVOLVES: bool = true;
     const CELL: &str = "ConvLSTMCell";
     const LAYER: &str = ["ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"][N - 1];
 }

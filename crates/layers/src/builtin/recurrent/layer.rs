@@ -2,7 +2,7 @@ use quadrel_core_tensor::{DType, Outputs, Result, Tensor};
 
 use super::steps::{given_states, spread};
 use super::{RNNCell, Steps};
-use crate::{Call, Forward, Module, State, expect};
+use crate::{Call, Config, Configurable, Forward, Module, State, expect};
 
 /// Runs any [`RNNCell`] over a sequence. [`Recurrent`] has its inputs, outputs and options.
 pub type RNN = Recurrent<Box<dyn RNNCell>>;
@@ -24,23 +24,53 @@ pub struct Recurrent<C: LayerCell> {
     states: Vec<State>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Configurable)]
 pub struct Flags {
+    #[option]
     pub return_sequences: bool,
+    #[option]
     pub return_state: bool,
+    #[option]
     pub go_backwards: bool,
+    #[option]
     pub stateful: bool,
+    #[option]
     pub unroll: bool,
+    #[option]
     pub zero_output_for_mask: bool,
 }
 
 /// A cell that gives its layer a class name.
-pub trait LayerCell: RNNCell {
+pub trait LayerCell: RNNCell + Configurable {
     const LAYER: &str;
 }
 
 impl LayerCell for Box<dyn RNNCell> {
     const LAYER: &str = "RNN";
+}
+
+impl Configurable for Box<dyn RNNCell> {
+    fn from_config(config: &mut Config<'_>) -> Result<Self> {
+        config.require("cell")
+    }
+
+    fn to_config(&self, config: &mut Config<'_>) -> Result<()> {
+        config.put("cell", self)
+    }
+}
+
+impl<C: LayerCell> Configurable for Recurrent<C> {
+    fn from_config(config: &mut Config<'_>) -> Result<Self> {
+        let (flags, supports_masking) =
+            (Flags::from_config(config)?, config.take("supports_masking")?.unwrap_or(true));
+        Ok(Self { flags, supports_masking, ..Self::of(C::from_config(config)?) }.stateful(flags.stateful))
+    }
+
+    fn to_config(&self, config: &mut Config<'_>) -> Result<()> {
+        self.flags.to_config(config)?;
+        self.cell.to_config(config)?;
+        config.put_own("supports_masking", &self.supports_masking, &true)
+    }
 }
 
 impl RNN {
@@ -125,7 +155,8 @@ impl<C: LayerCell> Forward for Recurrent<C> {
         let resumed = self.starting_states(given, &own)?;
 
         let in_order = |x: &Tensor| if go_backwards { x.flip(1) } else { x.clone() };
-        let (x, steps_mask) = (in_order(x), mask.as_ref().map(in_order));
+        let (x, steps_mask) =
+            (in_order(x), mask.as_ref().filter(|_| !call.arguments().ignore_mask).map(in_order));
         let shown = steps_mask.as_ref().and_then(|mask| self.shown(mask, resumed.is_some()));
         let steps = Steps { x, mask: steps_mask, states: resumed.unwrap_or(own), return_sequences, unroll };
         let mut outputs = run(&self.cell, call, &steps)?;

@@ -41,6 +41,8 @@ options!(impl[K: Kind] K {
     /// The share of the state that training hides from the recurrent kernel, the same at every step. With it, each
     /// gate has masks of its own.
     recurrent_dropout: f32,
+    /// Makes its dropout reproducible, whatever model it is in.
+    seed: u64 => randomness.with_seed,
 
     /// Uses this `[features, gates * units]` kernel. A share of another layer's ties the two.
     kernel: Weight => kernel.tied_to,

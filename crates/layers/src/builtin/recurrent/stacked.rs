@@ -3,11 +3,12 @@ use quadrel_core_tensor::{Outputs, Result, Tensor};
 use super::layer::run;
 use super::steps::single_step;
 use super::{RNNCell, Steps};
-use crate::{Call, Forward, Module, expect};
+use crate::{Call, Cloner, Configurable, Field, Forward, Module, Visitor, expect, numbered};
 
 /// Cells that act as one, each taking the output of the one before. Its states are all of theirs, in order.
-#[derive(Default, Module)]
+#[derive(Default, Configurable)]
 pub struct StackedRNNCells {
+    #[argument]
     cells: Vec<Box<dyn RNNCell>>,
 }
 
@@ -22,6 +23,23 @@ impl StackedRNNCells {
     pub fn add(mut self, cell: impl RNNCell) -> Self {
         self.cells.push(Box::new(cell));
         self
+    }
+}
+
+impl Module for StackedRNNCells {
+    fn class_name(&self) -> &'static str {
+        "StackedRNNCells"
+    }
+
+    /// Names the cells as Keras's files do: `cells/lstm_cell`, `cells/lstm_cell_1`.
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        for (cell, name) in self.cells.iter().zip(numbered(self.cells.iter().map(|cell| cell.class_name()))) {
+            cell.visit_as(&format!("cells/{name}"), visitor);
+        }
+    }
+
+    fn clone_with(&self, cloner: &mut Cloner) -> Box<dyn Module> {
+        Box::new(Self { cells: self.cells.clone_field(cloner) })
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Steps {
 impl Steps {
     /// Calls `step` with each step's input and the states. It returns, as this does, the output and then each state.
     pub fn for_each(&self, step: impl FnMut(&Tensor, &[Tensor]) -> Result<Outputs>) -> Result<Outputs> {
-        self.for_each_of(&unstacked(&self.x, 1), step)
+        self.for_each_of(&unstacked(&self.x, 1)?, step)
     }
 
     pub(super) fn for_each_of(
@@ -84,15 +84,17 @@ pub fn spread(mask: &Tensor, x: &Tensor) -> Result<Tensor> {
 
 /// [`Tensor::unstack`], by halves. The gradient of a slice is as large as what it was cut from, so cutting every step
 /// from the whole would take time quadratic in the steps.
-pub fn unstacked(x: &Tensor, axis: usize) -> Vec<Tensor> {
+pub fn unstacked(x: &Tensor, axis: usize) -> Result<Vec<Tensor>> {
     const FEW: usize = 4;
+    const MAX_STEPS: usize = 1 << 16;
 
-    match x.dim(axis) {
-        ..=FEW => x.unstack(axis),
-        len => {
-            x.split([len / 2, len.div_ceil(2)], axis).iter().flat_map(|half| unstacked(half, axis)).collect()
-        }
+    let (len, wanted) = (x.dim(axis), format_args!("at most {MAX_STEPS} steps, since they are unrolled"));
+    expect::that(len <= MAX_STEPS, "input", wanted, len)?;
+    if len <= FEW {
+        return Ok(x.unstack(axis));
     }
+    let halves = x.split([len / 2, len.div_ceil(2)], axis);
+    Ok(halves.iter().map(|half| unstacked(half, axis)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn specs_match(these: &[Tensor], those: &[Tensor]) -> bool {

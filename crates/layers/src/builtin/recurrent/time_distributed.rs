@@ -16,7 +16,7 @@ pub struct TimeDistributed {
     #[argument(into)]
     layer: Layer,
     /// Whether the output gets a mask. Keras 3.16 drops it here.
-    #[option(default = true)]
+    #[option(own, default = true)]
     supports_masking: bool,
 }
 
@@ -58,7 +58,7 @@ impl Forward for TimeDistributed {
         };
 
         let (own_mask, y) = if self.needs_steps(call.training()) {
-            let steps = unstacked(x, 1).into_iter().enumerate();
+            let steps = unstacked(x, 1)?.into_iter().enumerate();
             let steps = steps.map(|(step, x)| apply(&x, inner_mask.map(|mask| mask.slice((.., step)))));
             let (masks, outputs): (Vec<_>, Vec<_>) = steps.collect::<Result<_>>()?;
             let masks = masks.into_iter().collect::<Option<Vec<_>>>();

@@ -59,12 +59,12 @@ fn a_kernel_is_initialized_for_all_its_inputs_and_outputs() -> Result<()> {
 }
 
 #[test]
-fn tied_layers_differ_only_in_their_options() -> Result<()> {
-    let (device, attention) = (device(), MultiHeadAttention::new(2, 3));
-    let causal = attention.tied().use_causal_mask(true);
+fn calls_of_one_layer_differ_only_in_their_arguments() -> Result<()> {
+    let (device, attention) = (device(), Layer::new(MultiHeadAttention::new(2, 3)));
+    let causal = Arguments { use_causal_mask: true, ..Arguments::default() };
     let model = Model::functional(&device, |g| {
         let x = g.input([4, 3]);
-        g.group([x.apply(attention), x.apply(causal)])
+        g.group([x.apply(&attention), x.apply_with(&attention, causal)])
     })?;
     let outputs = model.predict_all(normal([2, 4, 3], 0, &device))?;
     assert_eq!(model.weights().len(), 8);
