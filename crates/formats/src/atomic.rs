@@ -35,3 +35,28 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Resu
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, Write};
+
+    use super::*;
+
+    #[test]
+    fn the_old_file_is_whole_while_the_new_is_written_and_after_a_failure() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("model.keras");
+        fs::write(&path, "old")?;
+        let failed = replace(&path, |file| {
+            file.write_all(b"half of the n")?;
+            assert_eq!(fs::read(&path)?, b"old");
+            Err(io::Error::from(io::ErrorKind::StorageFull).into())
+        });
+        assert!(matches!(failed, Err(Error::File { .. })));
+        assert_eq!((fs::read(&path)?, fs::read_dir(folder.path())?.count()), (b"old".to_vec(), 1));
+
+        replace(&path, |file| Ok(file.write_all(b"new")?))?;
+        assert_eq!(fs::read(&path)?, b"new");
+        Ok(())
+    }
+}

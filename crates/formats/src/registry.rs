@@ -1,5 +1,6 @@
 use std::any::Any;
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use quadrel_core_tensor::{Error, Result};
@@ -19,6 +20,12 @@ pub struct Registry {
     classes: Vec<Class>,
     substitutes: HashMap<String, Arc<Substitute>>,
     pub(crate) training: training::Classes,
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
 }
 
 macro_rules! kinds {

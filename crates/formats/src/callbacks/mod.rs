@@ -1,8 +1,11 @@
 //! The callbacks that write files.
 
 mod backup;
+mod checkpoint;
+mod template;
 
 pub use self::backup::BackupAndRestore;
+pub use self::checkpoint::ModelCheckpoint;
 
 use quadrel_core_tensor::Result;
 use quadrel_train::in_range;

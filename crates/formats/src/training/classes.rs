@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use quadrel_core_tensor::{Error, Result};
-use quadrel_layers::config::{Config, Value, json};
+use quadrel_layers::config::{Config, OWN_PREFIX, Value, json};
 use quadrel_train::losses::{self, Loss};
 use quadrel_train::metrics::{self, Metric};
 use quadrel_train::optimizers::{self, UpdateRule};
@@ -14,9 +14,6 @@ use quadrel_train::schedules::{self, LearningRateSchedule};
 use super::options::Options;
 use super::rules;
 use crate::Registry;
-
-/// What the names of the classes that Keras lacks begin with.
-pub const OURS: &str = "quadrel>";
 
 #[derive(Clone)]
 pub struct Classes {
@@ -113,7 +110,7 @@ impl<T: 'static> Table<T> {
                 json!({"module": self.module, "class_name": name, "config": Value::from(config), "registered_name": null})
             }
             Some(class) => foreign(&class.name, config.into()),
-            None => foreign(&format!("{OURS}unregistered_{}", self.kind), config.into()),
+            None => foreign(&format!("{OWN_PREFIX}unregistered_{}", self.kind), config.into()),
         })
     }
 }
@@ -151,7 +148,7 @@ macro_rules! builtin {
     ($table:expr, $erase:ident, $prefix:expr, $module:ident::{$($class:ident $(as $name:literal)?),* $(,)?}) => {$(
         let name = [$($name,)? <$module::$class as Stored<Options<'_, '_>>>::CLASS][0];
         $table.add(
-            (format!("{}{name}", $prefix), $prefix != OURS),
+            (format!("{}{name}", $prefix), $prefix != OWN_PREFIX),
             $erase,
             |config| $module::$class::read(&mut Options(config)),
             |object, config| object.write(&mut Options(config)),
@@ -170,7 +167,7 @@ impl Default for Classes {
         builtin! { all.rules, rule, "", optimizers::{
             Adadelta, Adafactor, Adagrad, Adam, AdamW, Adamax, Ftrl, Lamb, Lion, Muon, Nadam, RMSprop, SGD,
         } }
-        builtin! { all.rules, rule, OURS, rules::{
+        builtin! { all.rules, rule, OWN_PREFIX, rules::{
             LegacyAdagrad, LegacyNadam, LegacyRMSprop, TfjsAdadelta, TfjsAdam, TfjsCenteredRMSprop,
         } }
         builtin! { all.schedules, schedule, "", schedules::{
@@ -192,7 +189,12 @@ impl Default for Classes {
             TruePositives,
         } }
         // Keras has this one only as the strings `accuracy` and `acc`.
-        all.metrics.add((format!("{OURS}Accuracy"), false), metric, |_| Ok(metrics::Accuracy), |_, _| Ok(()));
+        all.metrics.add(
+            (format!("{OWN_PREFIX}Accuracy"), false),
+            metric,
+            |_| Ok(metrics::Accuracy),
+            |_, _| Ok(()),
+        );
         all
     }
 }

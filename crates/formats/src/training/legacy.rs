@@ -1,9 +1,7 @@
 //! The optimizers of Keras before 2.11, as those of ours that compute the same.
 
 use quadrel_core_tensor::Result;
-use quadrel_layers::config::{Config, Value, json, unexpected};
-
-use super::classes::OURS;
+use quadrel_layers::config::{Config, OWN_PREFIX, Value, json, unexpected};
 
 /// Each has one of these options, and no later optimizer has.
 pub fn is_legacy(optimizer: &Value) -> bool {
@@ -20,12 +18,12 @@ pub fn translate(optimizer: &Value) -> Result<Value> {
     let class = match class {
         "RMSprop" if optimizer["config"]["momentum"].as_f64().unwrap_or(0.0) == 0.0 => {
             config.ignore(&["momentum"]);
-            format!("{OURS}LegacyRMSprop")
+            format!("{OWN_PREFIX}LegacyRMSprop")
         }
-        "Adagrad" => format!("{OURS}LegacyAdagrad"),
+        "Adagrad" => format!("{OWN_PREFIX}LegacyAdagrad"),
         "Nadam" => {
             rename(&mut config, "decay", "schedule_decay")?;
-            format!("{OURS}LegacyNadam")
+            format!("{OWN_PREFIX}LegacyNadam")
         }
         "SGD" if optimizer["config"]["momentum"].as_f64() == Some(0.0) => {
             config.ignore(&["nesterov"]);

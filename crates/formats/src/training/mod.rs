@@ -19,6 +19,7 @@ use quadrel_train::optimizers::Optimizer;
 
 pub use self::classes::Classes;
 use crate::architecture::Outline;
+use crate::weights::Listings;
 use crate::{Dialect, Registry};
 
 /// The key that says that the model was trained by a step of the user's, which no file can hold.
@@ -59,6 +60,16 @@ pub fn read(
     restore().map_err(|error| {
         with_way_out(error, "to predict, or to compile it anew, load it with `compile(false)`")
     })
+}
+
+impl Registry {
+    /// Compiles a model by the names and the objects of a Keras 3 `compile_config`:
+    /// `json!({"optimizer": "adam", "loss": "mse"})`.
+    pub fn compile(&self, model: &mut Model, config: &Value) -> Result<()> {
+        let outline = Outline::new(model, Listings::default());
+        let plan = parse(config, model, &outline, Dialect::NATIVE, &self.training)?;
+        model.compile(plan.optimizer, plan.objectives).map(drop)
+    }
 }
 
 /// Restores the state of the optimizer that a model was compiled with, from a `.weights.h5` file.

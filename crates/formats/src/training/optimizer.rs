@@ -1,13 +1,13 @@
 //! An optimizer's class and options, in Keras 3's spelling.
 
 use quadrel_core_tensor::{Result, VariableId};
-use quadrel_layers::config::{Config, Value, json, unexpected};
+use quadrel_layers::config::{Config, OWN_PREFIX, Value, json, unexpected};
 use quadrel_models::Model;
 use quadrel_train::optimizers::Optimizer;
 use quadrel_train::saving::Settings;
 use quadrel_train::schedules::LearningRate;
 
-use super::classes::{Classes, OURS, foreign};
+use super::classes::{Classes, foreign};
 use super::{in_class, unwrapped};
 
 /// Keras has no place for the weights that are spared from decay, so this class of ours wraps the optimizer.
@@ -23,7 +23,7 @@ macro_rules! optional_settings {
 
 pub fn read(object: &Value, model: &Model, classes: &Classes) -> Result<Optimizer> {
     let mut settings = Settings::default();
-    let inner = unwrapped(object, &format!("{OURS}{SPARING}"), "optimizer");
+    let inner = unwrapped(object, &format!("{OWN_PREFIX}{SPARING}"), "optimizer");
     if inner.is_some() {
         let (_, mut config) = Config::of_class(object)?;
         settings.undecayed_names = config.require("names")?;
@@ -126,5 +126,5 @@ pub fn write(optimizer: &Optimizer, model: &Model, classes: &Classes) -> Result<
         return Ok(object);
     }
     let config = json!({"optimizer": object, "names": settings.undecayed_names, "weights": paths});
-    Ok(foreign(&format!("{OURS}{SPARING}"), config))
+    Ok(foreign(&format!("{OWN_PREFIX}{SPARING}"), config))
 }
