@@ -127,21 +127,20 @@ pub fn save(model: &Model, path: &Path, registry: &Registry) -> Result<()> {
         .to_string_lossy()
         .replace(|it: char| !it.is_ascii_alphanumeric(), "_");
     let folder = atomic::folder_of(path);
-    let write_state = |state: &[(String, Tensor)]| {
-        let arrays: Vec<_> = state.iter().map(|(name, value)| (&**name, value.clone(), true)).collect();
-        shards::write_group(folder, &stem, &arrays)
-    };
-    let weights: Vec<_> = outline.weights.iter().map(|it| (&*it.name, it.variable.value(), false)).collect();
-    let mut groups = vec![shards::write_group(folder, &stem, &weights)?];
+    let mut arrays: Vec<_> =
+        outline.weights.iter().map(|it| (it.name.clone(), it.variable.value(), false)).collect();
+    let marked = |state: Vec<_>| state.into_iter().map(|(name, value)| (name, value, true));
     if let Some(Compiled { config, state }) = training::write(model, &outline, WRITTEN, registry)? {
-        groups.push(write_state(&state)?);
+        // In the same group, since TF.js misreads a last shard that is longer than the others.
+        arrays.extend(marked(state));
         file["trainingConfig"] = config;
     } else if let Some(Compiled { config, state }) =
         training::write(model, &outline, Dialect::NATIVE, registry)?
     {
-        file[OUR_TRAINING] = json!({"compile_config": config, "weightsManifest": [write_state(&state)?]});
+        let group = shards::write_group(folder, &stem, marked(state))?;
+        file[OUR_TRAINING] = json!({"compile_config": config, "weightsManifest": [group]});
     }
-    file["weightsManifest"] = groups.into();
+    file["weightsManifest"] = json!([shards::write_group(folder, &stem, arrays)?]);
 
     let old = fs::read(path).ok().and_then(|text| json::parse(&text).ok()).unwrap_or_default();
     atomic::replace(path, |to| Ok(to.write_all(file.to_string().as_bytes())?))?;

@@ -56,7 +56,11 @@ impl<'a> Shards<'a> {
 /// Writes a group's shards, and gives its entry in the manifest. Each array says whether it is the optimizer's.
 ///
 /// A shard is named by its contents, so it never replaces one that the last save's `model.json` still needs.
-pub fn write_group(folder: &Path, stem: &str, arrays: &[(&str, Tensor, bool)]) -> Result<Value> {
+pub fn write_group(
+    folder: &Path,
+    stem: &str,
+    arrays: impl IntoIterator<Item = (String, Tensor, bool)>,
+) -> Result<Value> {
     let (mut paths, mut entries, mut pending) = (Vec::new(), Vec::new(), Vec::new());
     let mut write_shard = |bytes: &[u8]| {
         let name = format!("{stem}-{:016x}.bin", Crc::<u64>::new(&CRC_64_XZ).checksum(bytes));
@@ -69,11 +73,11 @@ pub fn write_group(folder: &Path, stem: &str, arrays: &[(&str, Tensor, bool)]) -
             DType::Bool => "bool",
         };
         let mut entry = json!({"name": name, "shape": value.shape().to_vec(), "dtype": dtype});
-        if *is_optimizer_state {
+        if is_optimizer_state {
             entry["group"] = "optimizer".into();
         }
         entries.push(entry);
-        encode(&Array::from_tensor(value)?, &mut pending)?;
+        encode(&Array::from_tensor(&value)?, &mut pending)?;
         pending.chunks_exact(SHARD_BYTES).try_for_each(&mut write_shard)?;
         pending.drain(..pending.len() - pending.len() % SHARD_BYTES);
     }
