@@ -5,29 +5,29 @@ use std::path::{Path, PathBuf};
 
 use quadrel::formats::npy;
 use quadrel::prelude::*;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Backend, Result};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 pub struct Case {
     pub model: String,
-    tolerance: Option<Tolerance>,
-    fit: Option<Fit>,
+    pub tolerance: Option<Tolerance>,
+    pub fit: Option<Fit>,
     /// What the error must contain, for a file that must be refused.
     pub refuse: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-struct Tolerance {
-    atol: f32,
-    rtol: f32,
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Tolerance {
+    pub atol: f32,
+    pub rtol: f32,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-struct Fit {
-    epochs: usize,
-    batch_size: usize,
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Fit {
+    pub epochs: usize,
+    pub batch_size: usize,
 }
 
 pub fn run(corpus: &Path, backend: Backend, filter: Option<&str>) -> Result {
@@ -69,6 +69,19 @@ pub fn cases(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     found.sort();
     Ok(found)
+}
+
+impl Fit {
+    pub fn run(self, model: &mut Model, x: &[Tensor], targets: &[Tensor]) -> Result {
+        model
+            .fit(x, targets)
+            .epochs(self.epochs)
+            .batch_size(self.batch_size)
+            .shuffle(false)
+            .verbose(false)
+            .run()?;
+        Ok(())
+    }
 }
 
 impl Case {
@@ -118,10 +131,10 @@ fn answer(folder: &Path, case: &Case, device: &Device) -> Result {
         )
     };
     compare("y", &model, &copy)?;
-    let Some(Fit { epochs, batch_size }) = case.fit else { return Ok(()) };
+    let Some(fit) = case.fit else { return Ok(()) };
     let targets = arrays(folder, "t", device)?;
     for model in [&mut model, &mut copy] {
-        model.fit(&x, &targets).epochs(epochs).batch_size(batch_size).shuffle(false).verbose(false).run()?;
+        fit.run(model, &x, &targets)?;
     }
     compare("after", &model, &copy)
 }

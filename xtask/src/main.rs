@@ -2,6 +2,7 @@
 
 mod bench;
 mod conformance;
+mod interop;
 mod test;
 
 use std::error::Error;
@@ -33,6 +34,14 @@ enum Task {
         #[arg(long, value_enum, default_value_t = Backend::Cpu)]
         backend: Backend,
     },
+    /// Exchanges models with the real tools, which it installs. `QUADREL_PYTHON` names a Python that has Keras already.
+    Interop {
+        /// The folder of `conformance`'s cases. Without it, the parts that save those again are left out.
+        corpus: Option<PathBuf>,
+        /// Runs just this part.
+        #[arg(long, value_enum)]
+        only: Option<interop::Part>,
+    },
     /// Runs the tests on wgpu, on the best adapter, and on SwiftShader if Chromium is installed.
     Test {
         /// Try every combination of options instead of a sample.
@@ -53,6 +62,7 @@ fn main() -> ExitCode {
         Task::Conformance { corpus, filter, backend } => {
             conformance::run(&corpus, backend, filter.as_deref())
         }
+        Task::Interop { corpus, only } => interop::run(corpus.as_deref(), only),
         Task::Test { full } => test::run(full),
     };
     result.map_or_else(

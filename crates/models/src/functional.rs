@@ -88,6 +88,11 @@ impl Builder {
         });
     }
 
+    /// Where the model's weights will be.
+    pub fn device(&self) -> &Device {
+        self.model.device()
+    }
+
     /// Declares the model's next input by the shape of one `f32` sample.
     pub fn input(&self, shape: impl Into<Shape>) -> Symbol<'_> {
         self.input_of(shape, DType::F32)

@@ -1,5 +1,6 @@
 //! Writes the layers of a `Sequential` or functional model, and how they are connected.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use quadrel_core_tensor::{Error, Result};
@@ -19,8 +20,14 @@ use crate::weights::Listed;
 pub fn model(writer: &Writer<'_>, layer: &Layer, container: &Container) -> Result<Value> {
     let mut graph = Graph::of(container);
     (0..graph.steps.len()).try_for_each(|step| prefer_operation(&mut graph, step))?;
-    let entry = |step: &Step| writer.entry(&step.layer, &step.name);
-    let mut entries = graph.steps.iter().map(entry).collect::<Result<Vec<_>>>()?;
+    let mut described = HashMap::new();
+    let mut entry = |step: &Step| match described.entry(step.layer.id()) {
+        Entry::Occupied(known) => Ok(Value::clone(known.get())),
+        Entry::Vacant(place) => {
+            writer.entry(&step.layer, &step.name).map(|entry| place.insert(entry).clone())
+        }
+    };
+    let mut entries = graph.steps.iter().map(&mut entry).collect::<Result<Vec<_>>>()?;
     graph.steps.iter_mut().zip(&mut entries).for_each(|(step, entry)| lift_arguments(step, entry));
     if writer.for_tfjs {
         graph

@@ -103,7 +103,7 @@ impl Reader<'_> {
     }
 
     fn with_flags(&self, layer: Layer, entry: &Value) -> Result<Layer> {
-        if entry["config"]["trainable"] == false {
+        if entry["config"]["trainable"] == false || entry[OWN]["trainable"] == false {
             // Only Keras 3 trains an unfrozen layer inside a frozen model.
             match (self.dialect, layer.module::<Container>()) {
                 (Dialect::Keras3(_), inside) if inside.is_some() || self.is_native => {

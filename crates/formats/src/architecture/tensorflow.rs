@@ -15,10 +15,10 @@ use super::reader::Reader;
 /// Keras's class for the last part of a TensorFlow function's name or for its kernel, where that is not the same word
 /// in camel case. `reduce_` is left off too.
 #[rustfmt::skip]
-const CLASSES: [(&str, &str); 37] = [
+const CLASSES: [(&str, &str); 38] = [
     ("AddV2", "Add"), ("BiasAdd", "Add"), ("Sub", "Subtract"), ("Mul", "Multiply"), ("ScalarMul", "Multiply"),
     ("Truediv", "TrueDivide"), ("RealDiv", "TrueDivide"), ("Realdiv", "TrueDivide"), ("Floordiv", "FloorDivide"),
-    ("Floormod", "Mod"), ("Pow", "Power"), ("Neg", "Negative"), ("Eq", "Equal"), ("Ne", "NotEqual"),
+    ("FloorDiv", "FloorDivide"), ("Floormod", "Mod"), ("Pow", "Power"), ("Neg", "Negative"), ("Eq", "Equal"), ("Ne", "NotEqual"),
     ("IsNan", "Isnan"), ("IsInf", "Isinf"), ("IsFinite", "Isfinite"), ("ClipByValue", "Clip"), ("Identity", "Copy"),
     ("Swish", "Silu"), ("L2Normalize", "Normalize"), ("Variance", "Var"), ("Norm", "EuclideanNorm"),
     ("Concat", "Concatenate"), ("ConcatV2", "Concatenate"), ("Pack", "Stack"), ("Getitem", "GetItem"),

@@ -152,8 +152,9 @@ impl Writer<'_> {
                 }
             }
         };
-        if layer.module::<Operation>().is_none() {
-            entry["config"]["trainable"] = layer.trainable().into();
+        if !layer.trainable() {
+            // Not all of Keras's layers without weights take the option.
+            entry[if layer.weights().is_empty() { OWN } else { "config" }]["trainable"] = false.into();
         }
 
         let mut outer = Config::default().with_catalog(self);

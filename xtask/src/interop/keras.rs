@@ -1,0 +1,105 @@
+//! Writes cases for real Keras to check, and checks those that it writes.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use quadrel::formats::npy;
+use quadrel::prelude::*;
+
+use super::models::{self, Built};
+use super::scratch;
+use crate::conformance::{self, Case, Fit, Tolerance, arrays};
+use crate::{Backend, Result, succeed, workspace};
+
+pub fn corpus(corpus: &Path) -> Result {
+    let (root, device) = (scratch("keras")?, Device::new(Cpu::default()));
+    for folder in conformance::cases(&corpus.join("keras3"))? {
+        let case = Case::read(&folder)?;
+        if case.refuse.is_none() {
+            let model = Model::load(folder.join(&case.model), &device)?;
+            let data = [arrays(&folder, "x", &device)?, arrays(&folder, "t", &device)?];
+            export(&root.join(folder.file_name().unwrap_or_default()), model, data, case)?;
+        }
+    }
+    script("check", &root)
+}
+
+pub fn built() -> Result {
+    let (root, device) = (scratch("built")?, Device::new(Cpu::default()));
+    for Built { name, mut model, x, trains, refuse } in models::all(&device)? {
+        let rng = Rng::new(1, &device)?;
+        let targets: Vec<_> = model.predict_all(&x)?.iter().map(|y| rng.normal(y.shape())).collect();
+        // Keras must resume from the optimizer's state. On TensorFlow, its Adam squares each use of an embedding's row
+        // apart, unlike on its other backends.
+        let embeds = x[0].dtype() == DType::I32;
+        let optimizer =
+            if embeds { Optimizer::new(SGD::new(0.1).momentum(0.9)) } else { Adam::new(0.01).into() };
+        model.compile(optimizer, MeanSquaredError::new())?;
+        model.train_on_batch(&x, &targets)?;
+        let (tolerance, fit) =
+            (Some(Tolerance { atol: 1e-4, rtol: 1e-3 }), trains.then_some(Fit { epochs: 2, batch_size: 4 }));
+        export(
+            &root.join(name),
+            model,
+            [x, targets],
+            Case { model: String::new(), tolerance, fit, refuse: refuse.map(String::from) },
+        )?;
+    }
+    script("check", &root)
+}
+
+pub fn applications() -> Result {
+    let root = scratch("applications")?;
+    script("applications", &root)?;
+    conformance::run(&root, Backend::Cpu, None)
+}
+
+/// Writes a case whose answers are ours.
+fn export(folder: &Path, mut model: Model, [x, targets]: [Vec<Tensor>; 2], case: Case) -> Result {
+    let write = |prefix: &str, tensors: &[Tensor]| {
+        let mut numbered = tensors.iter().enumerate();
+        numbered.try_for_each(|(index, it)| {
+            npy::save(folder.join(format!("{prefix}{index}.npy")), &Array::from_tensor(it)?)
+        })
+    };
+    let case = Case { model: "model.keras".into(), ..case };
+    fs::create_dir(folder)?;
+    fs::write(folder.join("case.json"), serde_json::to_vec(&case)?)?;
+    model.save(folder.join(&case.model))?;
+    write("x", &x)?;
+    write("y", &model.predict_all(&x)?)?;
+    if let Some(fit) = case.fit {
+        fit.run(&mut model, &x, &targets)?;
+        write("t", &targets)?;
+        write("after", &model.predict_all(&x)?)?;
+    }
+    Ok(())
+}
+
+fn script(command: &str, folder: &Path) -> Result {
+    let mut python = Command::new(interpreter()?);
+    python.envs([
+        ("KERAS_BACKEND", "tensorflow"),
+        ("TF_CPP_MIN_LOG_LEVEL", "3"),
+        ("PYTHONWARNINGS", "ignore"),
+    ]);
+    succeed(python.arg(workspace().join("xtask/keras/interop.py")).arg(command).arg(folder))
+}
+
+/// `QUADREL_PYTHON`, or else that of an environment into which this installs Keras.
+fn interpreter() -> Result<PathBuf> {
+    if let Some(given) = env::var_os("QUADREL_PYTHON") {
+        return Ok(given.into());
+    }
+    let environment = workspace().join("target/interop/venv");
+    let python = environment.join(if cfg!(windows) { "Scripts/python" } else { "bin/python" });
+    if !environment.exists() {
+        succeed(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+    }
+    let requirements = workspace().join("xtask/keras/requirements.txt");
+    succeed(
+        Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(requirements),
+    )?;
+    Ok(python)
+}
