@@ -197,12 +197,35 @@ impl<'a, 'b> Compiler<'a, 'b> {
                     Mode::Epilogue { columns, .. } if is_row(operand, columns) => return Slot::Row(first),
                     _ => match self.periodic(operand) {
                         Some(slot) => return slot,
-                        None => Origin::Words(home),
+                        None => match self.with_longer_runs(operand) {
+                            Some((place, layout)) => return self.staged(Origin::Words(place), &layout),
+                            None => Origin::Words(home),
+                        },
                     },
                 }
             }
         };
-        Slot::Staged(Staged::new(origin, &operand.layout, self.lowering.level()), self.scratch(BLOCK + SLACK))
+        self.staged(origin, &operand.layout)
+    }
+
+    fn staged(&mut self, origin: Origin, layout: &Strided) -> Slot {
+        Slot::Staged(Staged::new(origin, layout, self.lowering.level()), self.scratch(BLOCK + SLACK))
+    }
+
+    /// A short pattern that is repeated many times, such as the means of an image's groups of channels, is laid out once
+    /// as a run that is worth copying.
+    fn with_longer_runs(&mut self, operand: &Operand) -> Option<(Place, Strided)> {
+        let mut small = operand.layout.collapsed();
+        let inner = small.axes.last().filter(|inner| inner.len < MAX_WIDTH)?.len;
+        let axis = small.axes.iter().rposition(|axis| axis.step == 0 && axis.len >= MAX_WIDTH)?;
+        let (repeats, pattern) =
+            (small.axes[axis].len, small.axes[axis + 1..].iter().map(|axis| axis.len).product::<usize>());
+        let copies = (1..=(4 * MAX_WIDTH).div_ceil(pattern).min(repeats / 8))
+            .rfind(|copies| repeats.is_multiple_of(*copies))?;
+        small.axes[axis].len = copies;
+        let (run, outer) = (copies * pattern, small.count() / copies / pattern);
+        let layout = Strided::contiguous(&[outer, 1, run]).broadcast(&[outer, repeats / copies, run]);
+        (run > inner).then(|| (self.lowering.dense(&Operand { node: operand.node, layout: small }), layout))
     }
 
     /// One row that is repeated many times, such as a scale for each channel, is laid out once instead of for each block.

@@ -6,7 +6,7 @@ use std::{array, slice};
 use quadrel_graph::Strided;
 
 use crate::SimdLevel;
-use crate::kernels::Runs;
+use crate::kernels::{Runs, copy_run};
 use crate::plan::{Frame, Place};
 use crate::simd::{Isa, with_isa};
 
@@ -44,13 +44,13 @@ impl Staged {
         unsafe {
             S::enter(
                 #[inline(always)]
-                |_| self.copy(frame, elements, to),
+                |simd| self.copy(simd, frame, elements, to),
             )
         }
     }
 
     #[inline(always)]
-    unsafe fn copy(&self, frame: Frame<'_>, elements: Range<usize>, to: *mut u32) {
+    unsafe fn copy<S: Isa>(&self, simd: S, frame: Frame<'_>, elements: Range<usize>, to: *mut u32) {
         let step = self.runs.step();
         // SAFETY: the layout's positions lie inside the origin.
         unsafe {
@@ -63,6 +63,13 @@ impl Staged {
                         (0..len)
                             .step_by(SLACK)
                             .for_each(|at| to.add(done + at).cast::<[u32; SLACK]>().write(repeated));
+                    },
+                ),
+                Origin::Words(place) if step == 1 => self.runs.visit(
+                    elements,
+                    #[inline(always)]
+                    |position, done, len| {
+                        copy_run(simd, frame.at::<f32>(place).add(position), to.add(done).cast(), len);
                     },
                 ),
                 Origin::Words(place) => {

@@ -1,16 +1,16 @@
 //! Moves elements between strided views and dense memory.
 
-use std::marker::PhantomData;
+use std::ops::Range;
 
 use quadrel_graph::passes::Operand;
 use quadrel_graph::{DType, NodeId, Op, Span, Stride, Strided, pieces};
 
-use super::Runs;
+use super::{Runs, copy_run};
 use crate::chain;
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Split, Step};
 use crate::simd::transpose::{Transposition, transpose};
-use crate::simd::{MAX_LANES, MAX_WIDTH, with_isa};
+use crate::simd::{Isa, MAX_LANES, MAX_WIDTH, with_isa};
 
 /// The bytes that a core copies in a cycle, out of its own caches or into them.
 pub const BYTES_PER_CYCLE: usize = 12;
@@ -79,41 +79,59 @@ pub fn spread(lowering: &mut Lowering<'_>, from: Place, to: Place, layout: Strid
     let cycles = layout.count() * dtype.size() / BYTES_PER_CYCLE;
     let (runs, elements) =
         (Runs::new(&layout), Split::new(layout.count(), lowering.parts(cycles), MAX_WIDTH));
-    match dtype {
-        DType::Bool => {
-            lowering.emit(Spread::<u8> { from, to, runs, elements, element: PhantomData }, cycles, 0)
-        }
-        DType::F32 | DType::I32 => {
-            lowering.emit(Spread::<u32> { from, to, runs, elements, element: PhantomData }, cycles, 0);
-        }
-    }
+    let kernel = match (dtype, runs.step()) {
+        (DType::Bool, _) => Spread::elements::<u8>,
+        (DType::F32 | DType::I32, 1) => with_isa!(lowering.level(), S => Spread::runs::<S>),
+        (DType::F32 | DType::I32, _) => Spread::elements::<u32>,
+    };
+    lowering.emit(Spread { from, to, runs, elements, kernel }, cycles, 0);
 }
 
-struct Spread<T> {
+struct Spread {
     from: Place,
     to: Place,
     runs: Runs,
     elements: Split,
-    element: PhantomData<T>,
+    kernel: unsafe fn(&Self, Frame<'_>, Range<usize>),
 }
 
-impl<T: Copy + Send + Sync> Step for Spread<T> {
+impl Step for Spread {
     fn tasks(&self) -> usize {
         self.elements.parts()
     }
 
     unsafe fn run(&self, frame: Frame<'_>, task: usize) {
-        let (elements, step) = (self.elements.range(task), self.runs.step());
+        // SAFETY: the caller's promise.
+        unsafe { (self.kernel)(self, frame, self.elements.range(task)) }
+    }
+}
+
+/// Both ask what [`Step::run`] does.
+impl Spread {
+    unsafe fn elements<T: Copy>(&self, frame: Frame<'_>, elements: Range<usize>) {
         let (from, to) = (frame.at::<T>(self.from).wrapping_add(elements.start), frame.at::<T>(self.to));
         // SAFETY: the layout names each position once, inside `to`, and `from` is another value.
         self.runs.visit(elements, |position, done, len| unsafe {
-            let (from, to) = (from.add(done), to.add(position));
-            if step == 1 {
-                to.copy_from_nonoverlapping(from, len);
-            } else {
-                (0..len).for_each(|index| to.offset(index as isize * step).write(*from.add(index)));
-            }
+            let (from, to, step) = (from.add(done), to.add(position), self.runs.step());
+            (0..len).for_each(|index| to.offset(index as isize * step).write(*from.add(index)));
         });
+    }
+
+    unsafe fn runs<S: Isa>(&self, frame: Frame<'_>, elements: Range<usize>) {
+        let (from, to) = (frame.at::<f32>(self.from).wrapping_add(elements.start), frame.at::<f32>(self.to));
+        // SAFETY: as above.
+        unsafe {
+            S::enter(
+                #[inline(always)]
+                |simd| {
+                    self.runs.visit(
+                        elements,
+                        #[inline(always)]
+                        |position, done, len| copy_run(simd, from.add(done), to.add(position), len),
+                    );
+                },
+            );
+        }
     }
 }
 

@@ -1,21 +1,21 @@
 //! Gather and scatter.
 
 use std::num::Wrapping;
-use std::ops::AddAssign;
 use std::slice;
 
 use quadrel_graph::{DType, Error, Indexing, NodeId, Result};
 
 use super::copy::BYTES_PER_CYCLE;
-use super::materialize;
+use super::{copy_run, materialize};
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Split, Step};
+use crate::simd::{Isa, with_isa};
 
 pub fn gather(lowering: &mut Lowering<'_>, id: NodeId, indexing: Indexing) {
     let [table, indices] = lowering.dense_inputs(id);
     let kernel = match lowering.dtype(id) {
         DType::Bool => Indexed::read::<u8>,
-        DType::F32 | DType::I32 => Indexed::read::<u32>,
+        DType::F32 | DType::I32 => with_isa!(lowering.level(), S => Indexed::read_words::<S>),
     };
     let dense = lowering.home(id);
     Indexed::lower(lowering, id, indexing, [table, indices, dense], kernel, false);
@@ -27,8 +27,8 @@ pub fn scatter(lowering: &mut Lowering<'_>, id: NodeId, indexing: Indexing, add:
     let kernel = match (lowering.dtype(id), add) {
         (DType::Bool, _) => Indexed::write::<u8>,
         (_, false) => Indexed::write::<u32>,
-        (DType::F32, true) => Indexed::add::<f32>,
-        (DType::I32, true) => Indexed::add::<Wrapping<i32>>,
+        (DType::F32, true) => with_isa!(lowering.level(), S => Indexed::add_floats::<S>),
+        (DType::I32, true) => Indexed::add_integers,
     };
     let places = [table, lowering.dense(&operands[1]), lowering.dense(&operands[2])];
     Indexed::lower(lowering, id, indexing, places, kernel, true);
@@ -78,7 +78,7 @@ impl Indexed {
     /// Calls `transfer` with each entry and its row.
     ///
     /// # Safety
-    /// As for [`Step::run`]; so for the three kernels below, whose entries and rows never overlap.
+    /// As for [`Step::run`]; so for the kernels below, whose entries and rows never overlap.
     #[inline(always)]
     unsafe fn visit<T>(&self, frame: Frame<'_>, task: usize, transfer: impl Fn(*mut T, *mut T)) {
         let Self { outer, len, picks, inner, .. } = *self;
@@ -113,14 +113,53 @@ impl Indexed {
         unsafe { self.visit::<T>(frame, task, |entry, row| copy(row, entry, self.inner)) }
     }
 
-    unsafe fn add<T: Copy + AddAssign>(&self, frame: Frame<'_>, task: usize) {
+    unsafe fn read_words<S: Isa>(&self, frame: Frame<'_>, task: usize) {
         // SAFETY: see `visit`.
         unsafe {
-            self.visit::<T>(frame, task, |entry, row| {
-                let (entry, row) =
-                    (slice::from_raw_parts_mut(entry, self.inner), slice::from_raw_parts(row, self.inner));
-                entry.iter_mut().zip(row).for_each(|(sum, &value)| *sum += value);
-            });
+            S::enter(
+                #[inline(always)]
+                |simd| {
+                    self.visit::<f32>(
+                        frame,
+                        task,
+                        #[inline(always)]
+                        |entry, row| copy_run(simd, entry, row, self.inner),
+                    )
+                },
+            );
+        }
+    }
+
+    unsafe fn add_floats<S: Isa>(&self, frame: Frame<'_>, task: usize) {
+        // SAFETY: see `visit`.
+        unsafe {
+            S::enter(
+                #[inline(always)]
+                |simd| {
+                    self.visit::<f32>(
+                        frame,
+                        task,
+                        #[inline(always)]
+                        |entry, row| {
+                            // Whole vectors only: a masked store holds up the load of the next entry, which is often this one.
+                            let whole = self.inner - self.inner % S::LANES;
+                            for at in (0..whole).step_by(S::LANES) {
+                                simd.store(entry.add(at), simd.load(entry.add(at)) + simd.load(row.add(at)));
+                            }
+                            (whole..self.inner).for_each(|at| *entry.add(at) += *row.add(at));
+                        },
+                    );
+                },
+            );
+        }
+    }
+
+    unsafe fn add_integers(&self, frame: Frame<'_>, task: usize) {
+        // SAFETY: see `visit`.
+        unsafe {
+            self.visit::<Wrapping<i32>>(frame, task, |entry, row| {
+                (0..self.inner).for_each(|at| *entry.add(at) += *row.add(at))
+            })
         }
     }
 }

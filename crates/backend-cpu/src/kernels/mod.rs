@@ -2,6 +2,7 @@
 
 mod copy;
 mod cumsum;
+mod folds;
 mod index;
 mod reduce;
 mod runs;
@@ -13,7 +14,7 @@ pub use self::copy::{concat, materialize, paste, spread, transposes};
 pub use self::cumsum::cumsum;
 pub use self::index::{gather, scatter};
 pub use self::reduce::{Input, fold, reduce};
-pub use self::runs::Runs;
+pub use self::runs::{Runs, copy_run};
 pub use self::shares::Shares;
 pub use self::softmax::softmax;
 pub use self::top_k::top_k;

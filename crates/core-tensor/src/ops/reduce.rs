@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 
-use quadrel_graph::{DType, Op, Reduction, Shape};
+use quadrel_graph::{DType, Dims, Op, Reduction, Shape};
+use smallvec::SmallVec;
 
 use crate::dispatch::or_misused;
 use crate::{Axes, Position, Tensor};
@@ -108,12 +109,18 @@ impl Tensor {
     /// One operation for each run of adjacent axes, which must be in ascending order.
     #[track_caller]
     fn reduce(&self, op: Reduction, axes: &[usize]) -> Self {
-        let mut reduced = None;
-        for run in axes.chunk_by(|a, b| a + 1 == *b).rev() {
-            reduced =
-                Some(reduced.as_ref().unwrap_or(self).apply(Op::Reduce(op, run[0]..run[0] + run.len())));
-        }
-        reduced.unwrap_or_else(|| self.clone())
+        let mut runs: SmallVec<[_; 2]> =
+            axes.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len()).collect();
+        // The longest goes first, which leaves the least for the others.
+        let Some(longest) = (0..runs.len()).max_by_key(|&run| self.shape().around(runs[run].clone())[1])
+        else {
+            return self.clone();
+        };
+        let run = runs.remove(longest);
+        let moved = |axis: usize| if axis < run.start { axis } else { axis - run.len() };
+        let others: Dims = runs.into_iter().flatten().map(moved).collect();
+        let reduced = self.apply(Op::Reduce(op, run));
+        if others.is_empty() { reduced } else { reduced.reduce(op, &others) }
     }
 
     #[track_caller]
