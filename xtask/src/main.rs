@@ -3,6 +3,7 @@
 mod bench;
 mod conformance;
 mod interop;
+mod peers;
 mod test;
 
 use std::error::Error;
@@ -23,6 +24,12 @@ enum Task {
         /// What to measure.
         #[arg(long, value_enum, default_value_t = Backend::Cpu)]
         backend: Backend,
+        /// Compare with other libraries instead, after installing them. The filter then names workloads.
+        #[arg(long)]
+        peers: bool,
+        /// With `--peers`, options for `benches/peers/run.py`.
+        #[arg(last = true, requires = "peers")]
+        harness: Vec<String>,
     },
     /// Loads, runs, trains and saves each case of a corpus, and compares with the real tools' answers.
     Conformance {
@@ -58,11 +65,14 @@ enum Backend {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
-        Task::Bench { filter, backend } => bench::run(filter.as_deref(), backend),
         Task::Conformance { corpus, filter, backend } => {
             conformance::run(&corpus, backend, filter.as_deref())
         }
         Task::Interop { corpus, only } => interop::run(corpus.as_deref(), only),
+        Task::Bench { filter, backend, peers: true, harness } => {
+            peers::run(filter.as_deref(), backend, &harness)
+        }
+        Task::Bench { filter, backend, .. } => bench::run(filter.as_deref(), backend),
         Task::Test { full } => test::run(full),
     };
     result.map_or_else(

@@ -1,6 +1,6 @@
 //! Whole models, through each door that users take.
 
-use criterion::Criterion;
+use criterion::{BatchSize, Criterion};
 use quadrel::prelude::*;
 use quadrel_benches::{CASES, CONVNET, LSTM_CLASSIFIER, MLP, ODD, TABULAR, Workload, case_name};
 
@@ -19,6 +19,25 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
         custom_loop(criterion, workload, rows)?;
         epochs(criterion, workload, rows, steps)?;
     }
+    many_lengths(criterion)
+}
+
+/// An epoch in which every batch has a length of its own: the first, which compiles them all, and a later one.
+fn many_lengths(criterion: &mut Criterion) -> Result<()> {
+    let (rng, y) = (rng(0)?, full([32], 1));
+    let batches: Vec<_> = (0..200).map(|index| rng.integers([32, 20 + index * 77 % 200], 10_000)).collect();
+    let epoch = |model: &mut Sequential| {
+        batches.iter().try_for_each(|x| model.train_on_batch(x, &y).map(drop)).expect("the data is valid")
+    };
+    let mut model = sequential()
+        .add(Embedding::new(10_000, 128))
+        .add(LSTM::new(128))
+        .add(Dense::new(2).activation(Softmax));
+    model.compile(Adam::new(1e-3), SparseCategoricalCrossentropy::new())?;
+    bench(criterion, "epoch", "lstm, 200 lengths, first", None, |bencher| {
+        bencher.iter_batched_ref(|| model.clone(), epoch, BatchSize::PerIteration);
+    });
+    bench(criterion, "epoch", "lstm, 200 lengths, later", None, |bencher| bencher.iter(|| epoch(&mut model)));
     Ok(())
 }
 

@@ -1,0 +1,119 @@
+"""The processes under test. See workers/serve.py for the protocol the peers speak."""
+
+import json
+import math
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from harness.cases import Case
+from harness.config import CACHE, plain_env
+
+
+class Failure(Exception):
+    """A process gave no usable result."""
+
+
+def log_file(case: Case, name: str) -> Path:
+    (CACHE / "logs").mkdir(parents=True, exist_ok=True)
+    return CACHE / "logs" / f"{case.name}.{name}.log"
+
+
+def _median_ms(reply: Any) -> float:
+    value = reply.get("median_ms") if isinstance(reply, dict) else None
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise Failure(f"median_ms is {value!r}")
+    return float(value)
+
+
+class Worker:
+    """A peer that stays loaded for a whole row, and is suspended whenever it is not its turn."""
+
+    def __init__(self, command: list[str], env: dict[str, str], log: Path, timeout: float) -> None:
+        self._log, self._timeout = log, timeout
+        pipe = subprocess.PIPE
+        with log.open("w") as errors:
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=errors, env=env, cwd=CACHE, text=True, start_new_session=True
+            )
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)  # its own group: the worker and its compilers
+
+    def ask(self, request: str | None = None) -> dict[str, Any]:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        self._signal(signal.SIGCONT)
+        try:
+            if request is not None:
+                os.write(requests.fileno(), f"{request}\n".encode())
+            if not select.select([replies], [], [], self._timeout)[0]:
+                raise Failure(f"no answer in {self._timeout:g} s, see {self._log}")
+            return json.loads(replies.readline())
+        except (BrokenPipeError, json.JSONDecodeError):
+            raise Failure(f"see {self._log}") from None
+        finally:
+            self._signal(signal.SIGSTOP)
+
+    def time(self, seconds: float) -> float:
+        return _median_ms(self.ask(str(seconds)))
+
+    def forget_peak(self) -> None:
+        """Leave compiling and the losing variants out of the peak. Linux only."""
+        with suppress(OSError):
+            Path(f"/proc/{self._process.pid}/clear_refs").write_text("5")
+
+    def peak_mib(self) -> float | None:
+        with suppress(OSError, IndexError):
+            return int(Path(f"/proc/{self._process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        return None
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            self._signal(signal.SIGKILL)
+            self._process.wait()
+
+
+class Quadrel:
+    """`quadrel bench`, started anew in each round."""
+
+    def __init__(self, binary: Path, flags: list[str], case: Case, timeout: float) -> None:
+        self._command = [str(binary), "bench", str(case.keras_file), "--batch", str(case.batch)]
+        self._command += ["--train"] * case.train + flags
+        self._log, self._timeout = log_file(case, "quadrel"), timeout
+        self._peak = 0.0
+
+    def time(self, seconds: float) -> float:
+        command = [*self._command, "--seconds", str(seconds), "--json"]
+        with self._log.open("w") as errors:
+            try:
+                process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=plain_env())
+            except OSError as error:
+                raise Failure(str(error)) from None
+        watchdog = threading.Timer(self._timeout, process.kill)
+        watchdog.start()
+        try:
+            assert process.stdout
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+        finally:
+            watchdog.cancel()
+            process.kill()
+        if process.returncode:
+            raise Failure(f"exit status {process.returncode}, see {self._log}")
+        self._peak = max(self._peak, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+        try:
+            return _median_ms(json.loads(output))
+        except ValueError:
+            raise Failure(f"not one JSON object: {output[:80]!r}") from None
+
+    def peak_mib(self) -> float | None:
+        return self._peak
