@@ -40,6 +40,9 @@ fn add(
         return with_repeated_channels(graph, conv, inputs, sizes);
     }
     match conv.gives {
+        Role::Kernel if fills_more_lanes_swapped(&conv, sizes, level) => {
+            swapped_kernel_gradient(graph, conv, inputs)
+        }
         Role::Kernel => graph.add(Op::Conv(conv), &inputs),
         Role::Output => packed(graph, conv, inputs, level),
         Role::Input => {
@@ -88,6 +91,29 @@ fn with_repeated_channels(
     ];
     let copies = graph.pipe(first, repeat)?;
     graph.add(plain, &[copies, second])
+}
+
+fn fills_more_lanes_swapped(conv: &Conv, Sizes { channels, filters, .. }: Sizes, level: SimdLevel) -> bool {
+    let can_swap = |sweep: &Sweep| sweep.stride == 1 && sweep.before <= (sweep.size - 1) * sweep.dilation;
+    let vectors = |rows: usize, columns: usize| rows * columns.div_ceil(level.lanes());
+    conv.groups == 1
+        && conv.sweeps.0.iter().all(can_swap)
+        && 2 * vectors(filters, channels) <= vectors(channels, filters)
+}
+
+/// The gradient of the kernel that would take the output back to the image, which is this one's, mirrored.
+fn swapped_kernel_gradient(graph: &mut Graph, conv: Conv, [image, gradient]: [NodeId; 2]) -> Result<NodeId> {
+    let back = |&sweep: &Sweep| {
+        let before = (sweep.size - 1) * sweep.dilation - sweep.before;
+        Sweep { input: sweep.output, output: sweep.input, before, ..sweep }
+    };
+    let sweeps = Sweeps(conv.sweeps.0.iter().map(back).collect());
+    let mirrored = graph.add(Op::Conv(Conv { sweeps, ..conv }), &[gradient, image])?;
+    let (shape, axes) = (&graph[mirrored].spec.shape, graph[mirrored].spec.shape.rank() - 2);
+    let span =
+        |(axis, &len)| if axis < axes { Span { start: len - 1, len, step: -1 } } else { Span::from(0..len) };
+    let order = (0..axes).chain([axes + 1, axes]).collect();
+    graph.pipe(mirrored, [Op::Slice(shape.iter().enumerate().map(span).collect()), Op::Transpose(order)])
 }
 
 fn packed(graph: &mut Graph, conv: Conv, [image, kernel]: [NodeId; 2], level: SimdLevel) -> Result<NodeId> {
