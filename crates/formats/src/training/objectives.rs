@@ -78,10 +78,11 @@ impl<'a> Mention<'a> {
     ) -> Option<&'t Class<T>> {
         let is_keras_2 = matches!(dialect, Dialect::Keras2(_));
         let must_be_function = self.is_function && (is_keras_2 || self.object["module"] == "builtins");
+        let is_function = |class: &str| functions(class) && !(is_keras_2 && NOT_IN_KERAS_2.contains(&class));
         let is_alias = |class: &&Class<T>| {
             class.is_in_keras
                 && simplified(&class.name) == simplified(self.name)
-                && (!must_be_function || functions(&class.name))
+                && (!must_be_function || is_function(&class.name))
         };
         let by_alias = || table.iter().find(is_alias).filter(|_| is_from_keras(self.object));
         table.named(self.name, self.object).or_else(by_alias)
@@ -185,16 +186,15 @@ impl Reader<'_> {
 
     fn loss(&self, object: &Value) -> Result<Arc<dyn Loss>> {
         let (mention, losses) = (Mention::of(object)?, &self.classes.losses);
-        let class = mention
-            .class(losses, self.dialect, is_loss_function)
-            .ok_or_else(|| losses.unknown(mention.name))?;
+        let class =
+            mention.class(losses, self.dialect, |_| true).ok_or_else(|| losses.unknown(mention.name))?;
         Ok(mention.read(class)?.0)
     }
 
     fn metric(&self, object: &Value) -> Result<Arc<dyn Metric>> {
         let (mention, Classes { metrics, losses, .. }) = (Mention::of(object)?, self.classes);
         let name = object["config"]["name"].as_str().or(mention.is_function.then_some(mention.name));
-        let as_loss = mention.class(losses, self.dialect, is_loss_function);
+        let as_loss = mention.class(losses, self.dialect, |_| true);
         let as_metric = mention.class(metrics, self.dialect, |class| class.ends_with("Accuracy"));
         let metric = match (as_metric, as_loss) {
             _ if ["accuracy", "acc"]
@@ -212,10 +212,6 @@ impl Reader<'_> {
             _ => metric,
         })
     }
-}
-
-fn is_loss_function(class: &str) -> bool {
-    !NOT_IN_KERAS_2.contains(&class)
 }
 
 fn leaves(value: &Value) -> Vec<&Value> {
@@ -266,7 +262,8 @@ fn write_metric(mut metric: &dyn Metric, classes: &Classes) -> Result<Value> {
     if class.name != "CosineSimilarity" {
         let function = metric.name().trim_end_matches("_loss");
         object["class_name"] = "MeanMetricWrapper".into();
-        object["config"]["fn"] = json!({"module": "keras.losses", "class_name": "function", "config": function, "registered_name": function});
+        // Each is known under only one of `keras.losses` and `keras.metrics`, and this finds it in either.
+        object["config"]["fn"] = json!({"module": "builtins", "class_name": "function", "config": function});
     }
     Ok(object)
 }
