@@ -147,6 +147,8 @@ fn a_spreadsheet_gives_the_clean_file_s_result_or_says_what_is_wrong() -> Result
     desk.fails(predict, &["d.csv", "row 4", "\"length\"", "--decimal-comma"]);
     fs::write(desk.path("d.csv"), FLOWERS.replace("-1", ""))?;
     desk.fails(predict, &["row 3", "\"width\"", "--missing"]);
+    fs::write(desk.path("d.csv"), format!("{FLOWERS}Total,6,2.25,\n"))?;
+    desk.fails(predict, &["row 6", "totals"]);
     desk.fails("predict m.keras --input d.csv", &["4 input columns", "--target"]);
     Ok(())
 }
@@ -167,8 +169,10 @@ fn a_column_of_names_trains_either_kind_of_loss() -> Result<()> {
     check(desk.classifier(SparseCategoricalCrossentropy::new())?, &y)?;
     check(desk.classifier(CategoricalCrossentropy::new())?, &y.one_hot(3))?;
 
-    fs::write(desk.path("d.csv"), FLOWERS.replacen("iris", "Iris", 1))?;
-    desk.fails(fit, &["4 classes", "Iris", "--vocabulary"]);
+    fs::write(desk.path("d.csv"), format!("{FLOWERS}5,1,1,rse\n"))?;
+    desk.fails(fit, &["row 6", "\"kind\"", "\"rse\""]);
+    fs::write(desk.path("d.csv"), FLOWERS.replace("lily", "rose"))?;
+    desk.fails(fit, &["2 classes", "--vocabulary"]);
     fs::write(desk.path("d.csv"), "id,a,b,kind\n1,2,3,0\n1,2,3,7\n")?;
     desk.fails(fit, &["\"kind\"", "row 2", "7 is not a class"]);
     Ok(())

@@ -5,7 +5,10 @@ use quadrel::data::{Array, Csv, Dataset};
 use quadrel::{Error, Input};
 
 use super::first_fraction;
-use crate::Result;
+use crate::{Result, tell};
+
+/// More columns than this are pixels or the like, which nobody reorders.
+const SHOWN: usize = 40;
 
 #[derive(Args)]
 #[command(next_help_heading = "CSV files")]
@@ -64,6 +67,11 @@ impl Tables {
                 columns.len()
             );
             return Err(Error::file(path, problem).into());
+        }
+        if self.features.is_empty() && (2..=SHOWN).contains(&columns.len()) {
+            tell(format_args!(
+                "note: the model takes the columns {columns:?} by their order; --features gives another"
+            ));
         }
         let values = rows(&csv.unlabelled()?)?;
         if let Some(at) = first_fraction(values.as_slice()?, input.dtype) {

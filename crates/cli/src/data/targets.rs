@@ -1,6 +1,8 @@
 //! Targets from files, from columns, and from the folders that images are in.
 
-use std::path::Path;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use quadrel::data::Array;
 use quadrel::formats::npy;
@@ -67,26 +69,10 @@ impl Inputs {
         if models::inputs(model)?.len() > 1 {
             tables.truncate(1);
         }
-        let mut words = Vec::new();
-        match self.tables.words_of(column) {
-            Some(given) => words.extend_from_slice(given),
-            None if output.classes().is_some() => {
-                for path in &tables {
-                    words.extend(self.tables.open(path).words(column)?);
-                }
-                words.sort();
-                words.dedup();
-                if !words.is_empty() {
-                    announce(&words, output).map_err(|problem| {
-                        Error::file(
-                            tables[0],
-                            format_args!("column {column:?} {problem}; list them with --vocabulary"),
-                        )
-                    })?;
-                }
-            }
-            None => {}
-        }
+        let words = match self.tables.words_of(column) {
+            Some(given) => given.to_vec(),
+            None => self.class_names(&tables, column, output)?,
+        };
         let mut parts = Vec::new();
         for path in tables {
             // As an input it is never missing, so that it is refused as a label.
@@ -97,6 +83,36 @@ impl Inputs {
             parts.push(suited(y, output, &format!("{}, column {column:?}", path.display()))?);
         }
         Ok(Tensor::concat(parts, 0)?)
+    }
+
+    /// None if the column holds numbers. Of more words than the model has classes the rarest are left out, so that
+    /// reading the column finds the row with the slip.
+    fn class_names(&self, tables: &[&PathBuf], column: &str, output: &Output) -> Result<Vec<String>> {
+        let (Some(classes), mut counts) = (output.classes(), BTreeMap::<_, usize>::new()) else {
+            return Ok(Vec::new());
+        };
+        for path in tables {
+            for (word, count) in self.tables.open(path).words(column)? {
+                *counts.entry(word).or_default() += count;
+            }
+        }
+        let mut words: Vec<_> = counts.keys().cloned().collect();
+        if words.len() > classes {
+            tell(format_args!(
+                "note: column {column:?} has {} words, but the model has {classes} classes",
+                words.len()
+            ));
+            words.sort_by_key(|word| Reverse(counts[word]));
+            words.truncate(classes);
+        } else if !words.is_empty() {
+            announce(&words, output).map_err(|problem| {
+                Error::file(
+                    tables[0],
+                    format_args!("column {column:?} {problem}; list them with --vocabulary"),
+                )
+            })?;
+        }
+        Ok(words)
     }
 
     /// Each image's class is the folder directly under its `--input` that it is in.

@@ -3,6 +3,7 @@
 mod cells;
 mod table;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use quadrel_core_tensor::{Error, Result};
@@ -114,9 +115,9 @@ impl Csv {
         Ok(Table::open(self)?.feature_names())
     }
 
-    /// The distinct words of a column in alphabetical order, for a [`vocabulary`](Self::vocabulary). A column that
-    /// holds a number has none.
-    pub fn words(&self, column: &str) -> Result<Vec<String>> {
+    /// The words of a column and how often each occurs, for a [`vocabulary`](Self::vocabulary). A column that holds a
+    /// number has none.
+    pub fn words(&self, column: &str) -> Result<BTreeMap<String, usize>> {
         Table::open(&self.clone().features([column]))?.words()
     }
 

@@ -1,7 +1,7 @@
 //! Finds a file's header, and reads the rows below it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -14,6 +14,8 @@ use super::Csv;
 use super::cells::{Field, is_missing, number};
 
 const DELIMITERS: &[u8] = b",;\t|";
+/// What spreadsheets put before the sums of the columns.
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 /// How far down the header may be.
 const SEARCHED_ROWS: usize = 100;
 
@@ -25,6 +27,8 @@ pub struct Table {
     names: Vec<String>,
     features: Vec<Field>,
     labels: Vec<Field>,
+    /// Where the row just read begins, if it looks like one of totals.
+    totals: Option<u64>,
 }
 
 /// One way to read the top of a file.
@@ -89,7 +93,15 @@ impl Table {
             .take(skipped)
             .try_for_each(|record| record.map(drop))
             .map_err(|error| Error::file(&csv.path, error))?;
-        Ok(Self { path: csv.path.clone(), reader, record: StringRecord::new(), names, features, labels })
+        Ok(Self {
+            path: csv.path.clone(),
+            reader,
+            record: StringRecord::new(),
+            names,
+            features,
+            labels,
+            totals: None,
+        })
     }
 
     pub fn feature_names(self) -> Vec<String> {
@@ -97,17 +109,19 @@ impl Table {
     }
 
     /// Those of the first input column.
-    pub fn words(mut self) -> Result<Vec<String>> {
-        let (field, mut words) = (&self.features[0], BTreeSet::new());
+    pub fn words(mut self) -> Result<BTreeMap<String, usize>> {
+        let (field, mut words) = (&self.features[0], BTreeMap::new());
         for record in self.reader.records() {
             let record = record.map_err(|error| Error::file(&self.path, error))?;
             let cell = record.get(field.position).unwrap_or_default().trim();
             if field.read(cell).is_ok() {
-                return Ok(Vec::new());
+                return Ok(BTreeMap::new());
             }
-            words.extend((!is_missing(cell)).then(|| cell.to_owned()));
+            if !is_missing(cell) {
+                *words.entry(cell.to_owned()).or_default() += 1;
+            }
         }
-        Ok(words.into_iter().collect())
+        Ok(words)
     }
 
     fn row(&self) -> Result<(Vec<f32>, Vec<f32>)> {
@@ -115,11 +129,17 @@ impl Table {
         if let Some((at, cell)) =
             self.record.iter().enumerate().find(|&(at, cell)| !is_named(at) && !cell.trim().is_empty())
         {
-            return Err(self.mistake(&(at + 1).to_string(), &format!("{cell:?} is under no column name")));
+            return Err(self.mistake(
+                self.offset(),
+                &(at + 1).to_string(),
+                &format!("{cell:?} is under no column name"),
+            ));
         }
         let read = |field: &Field| {
             let cell = self.record.get(field.position).unwrap_or_default().trim();
-            field.read(cell).map_err(|problem| self.mistake(&format!("{:?}", field.name), &problem))
+            field
+                .read(cell)
+                .map_err(|problem| self.mistake(self.offset(), &format!("{:?}", field.name), &problem))
         };
         let values = |fields: &[Field]| {
             let mut values = Vec::with_capacity(fields.len());
@@ -128,8 +148,12 @@ impl Table {
         Ok((values(&self.features)?, values(&self.labels)?))
     }
 
-    fn mistake(&self, column: &str, problem: &str) -> Error {
-        match line_at(&self.path, self.record.position().map_or(0, |position| position.byte())) {
+    fn offset(&self) -> u64 {
+        self.record.position().map_or(0, |position| position.byte())
+    }
+
+    fn mistake(&self, offset: u64, column: &str, problem: &str) -> Error {
+        match line_at(&self.path, offset) {
             Ok(row) => Error::file(&self.path, format_args!("row {row}, column {column}: {problem}")),
             Err(error) => error,
         }
@@ -142,9 +166,19 @@ impl Iterator for Table {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             match self.reader.read_record(&mut self.record) {
-                Ok(false) => return None,
+                Ok(false) => {
+                    return self.totals.take().map(|at| {
+                        Err(self.mistake(at, "1", "the last row holds totals, not a sample; delete it"))
+                    });
+                }
                 Ok(true) if self.record.iter().all(|cell| cell.trim().is_empty()) => {}
-                Ok(true) => return Some(self.row()),
+                Ok(true) => {
+                    let is_total = TOTALS.iter().any(|word| self.record[0].trim().eq_ignore_ascii_case(word));
+                    let is_read =
+                        || self.features.iter().chain(&self.labels).any(|field| field.position == 0);
+                    self.totals = (is_total && !is_read()).then(|| self.offset());
+                    return Some(self.row());
+                }
                 Err(error) => return Some(Err(Error::file(&self.path, error))),
             }
         }
