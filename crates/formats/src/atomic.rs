@@ -1,6 +1,7 @@
 //! Replacing a file all at once.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 
 use quadrel_core_tensor::{Error, Result};
@@ -12,15 +13,18 @@ use tempfile::Builder;
 pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     let failed = |error| Error::file(path, error);
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let old = fs::metadata(&target).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(Error::file(path, "it is a folder or a device, which no file may replace"));
+    }
     let mut draft = Builder::new()
-        .prefix(".quadrel-")
-        .suffix(".tmp")
+        .prefix(&draft_prefix(&target))
         // The library's own files are private to their owner.
         .make_in(folder_of(&target), |draft| {
             File::options().read(true).write(true).create_new(true).open(draft)
         })
         .map_err(failed)?;
-    if let Ok(old) = fs::metadata(&target) {
+    if let Some(old) = old {
         draft.as_file().set_permissions(old.permissions()).map_err(failed)?;
     }
     write(draft.as_file_mut()).map_err(|error| match error {
@@ -31,6 +35,21 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Resu
     draft.persist(&target).map(drop).map_err(|error| failed(error.error))
 }
 
+/// Removes what writers of `path` left behind when they were killed. None may be at work.
+pub fn remove_drafts(path: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder_of(path))? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(&draft_prefix(path)) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn draft_prefix(path: &Path) -> String {
+    format!(".{}.draft-", path.file_name().unwrap_or_default().display())
+}
+
 /// The folder that a file is in.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
@@ -38,7 +57,7 @@ pub fn folder_of(path: &Path) -> &Path {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{self, Write};
+    use std::io::Write;
 
     use super::*;
 

@@ -43,9 +43,11 @@ impl BackupAndRestore {
 impl Callback for BackupAndRestore {
     fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
         validate(self.save_freq)?;
-        fs::create_dir_all(&self.backup_dir).map_err(|error| Error::file(&self.backup_dir, error))?;
         self.state = 0;
         let path = self.path();
+        fs::create_dir_all(&self.backup_dir)
+            .and_then(|()| atomic::remove_drafts(&path))
+            .map_err(|error| Error::file(&self.backup_dir, error))?;
         let tensors = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             opened => opened.map_err(Error::from).and_then(|file| read(file, run.model().device())),

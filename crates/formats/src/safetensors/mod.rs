@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 
-use quadrel_core_tensor::{Error, Result, Tensor, Variable, VariableId, checked};
+use quadrel_core_tensor::{Error, Outputs, Result, Spec, Tensor, Variable, VariableId, checked, infer_specs};
 use quadrel_layers::{Layer, Part};
 
 use self::file::Reader;
@@ -143,7 +143,7 @@ impl Safetensors {
         let mut groups: Vec<(Vec<VariableId>, Vec<Link>)> = Vec::new();
         for link in links {
             let ids: Vec<_> = link.weights.iter().map(Variable::id).collect();
-            match groups.iter_mut().find(|(own, _)| *own == ids && !ids.is_empty()) {
+            match groups.iter_mut().find(|(own, _)| *own == ids) {
                 Some((_, aliases)) => aliases.push(link),
                 None => groups.push((ids, vec![link])),
             }
@@ -244,8 +244,13 @@ impl Link {
     }
 
     fn imported(&self, file: &mut Reader<impl Read + Seek>) -> Result<Vec<Tensor>> {
-        let read = |(name, like): (&String, Tensor)| file.read(name, like.spec())?.to_tensor(like.device());
-        let arrays = self.names.iter().zip(self.exported()?).map(read).collect::<Result<Vec<_>>>()?;
+        let (weights, device) =
+            (self.weights.iter().map(|it| it.spec().clone()).collect::<Vec<_>>(), self.weights[0].device());
+        let specs = infer_specs(&weights, device, |values| {
+            (self.export)(&values.iter().copied().cloned().collect::<Vec<_>>()).map(Outputs::from)
+        })?;
+        let read = |(name, spec): (&String, Spec)| file.read(name, &spec)?.to_tensor(device);
+        let arrays = self.names.iter().zip(specs).map(read).collect::<Result<Vec<_>>>()?;
         let values = checked(|| (self.import)(&arrays))?;
         values.iter().try_for_each(Tensor::check).map(|()| values)
     }

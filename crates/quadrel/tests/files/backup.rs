@@ -65,9 +65,10 @@ fn program(setup: Setup, folder: &Path, lifetime: usize, steps: &mut usize) -> R
 fn a_run_that_is_killed_again_and_again_ends_bit_identical() -> Result<()> {
     for (save_freq, on_dataset) in [(None, false), (Some(2), false), (None, true), (Some(1), true)] {
         let (setup, folder, mut steps) = (Setup { save_freq, on_dataset }, tempfile::tempdir()?, 0);
+        fs::write(folder.path().join(".backup.npz.draft-a1B2c3"), "half a backup")?;
         let whole = program(setup, folder.path(), usize::MAX, &mut steps)?;
         assert_eq!(steps, EPOCHS * STEPS, "it stops early");
-        assert!(!folder.path().join("backup.npz").exists());
+        assert_eq!(fs::read_dir(folder.path())?.count(), 1, "only the log is left");
 
         // No life is long enough to finish without the earlier ones.
         let mut lives = (0..EPOCHS).map(|_| program(setup, folder.path(), STEPS + 1, &mut 0));
