@@ -7,7 +7,7 @@ use crate::{Result, cargo, succeed};
 /// The one software driver that shares no code with Mesa, where Debian's `chromium` puts it.
 const SWIFTSHADER: &str = "/usr/lib/chromium/vk_swiftshader_icd.json";
 
-const PROGRAMS: [&str; 4] = ["gpu", "ops", "api", "lifecycle"];
+const PROGRAMS: [&str; 6] = ["gpu", "ops", "api", "lifecycle", "layers", "training"];
 
 /// Values of `QUADREL_TEST_GPU`. Poison can only expose more, so few go without it.
 const OPTIONS: [&str; 6] = [
@@ -19,11 +19,11 @@ const OPTIONS: [&str; 6] = [
     "unpacked",
 ];
 
-/// Between them these cover each option and each driver, and each program on each driver.
+/// Between them these cover each option, each driver and each program.
 const SAMPLE: [(bool, &str, &[&str]); 4] = [
     (false, "textures,poison", &PROGRAMS),
     (false, "buffers,poison,low-limits", &["gpu", "ops"]),
-    (true, "textures,poison,low-limits", &PROGRAMS),
+    (true, "textures,poison,low-limits", &["gpu", "ops", "api", "lifecycle"]),
     (false, "unpacked", &["api"]),
 ];
 

@@ -135,6 +135,8 @@ pub mod prelude {
 mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../../docs/from-keras.md")]
+    struct FromKeras;
     #[doc = include_str!("../../../docs/tensors.md")]
     struct Tensors;
     #[doc = include_str!("../../../docs/models.md")]
