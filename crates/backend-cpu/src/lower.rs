@@ -248,7 +248,7 @@ impl<'a> Lowering<'a> {
         let threads = if steps.iter().any(|step| step.parallel) { self.threads } else { 1 };
         let scratch_bytes = scratch_bytes + if threads > 1 && scratch_bytes > 0 { SCRATCH_GAP } else { 0 };
         let all_scratch = scratch_bytes.saturating_mul(threads);
-        let (offsets, temporary_bytes) = arena::pack(&self.temporaries);
+        let (offsets, temporary_bytes) = arena::pack(&self.temporaries, threads);
         let mut updated = vec![false; graph.nodes().len()];
         graph.updates().iter().for_each(|update| updated[update.input] = true);
         let input = |(id, _)| Input { bytes: graph[id].spec.bytes(), updated: updated[id] };

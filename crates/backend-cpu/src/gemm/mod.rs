@@ -56,7 +56,7 @@ pub fn lower<'a>(
         starts = [(); 2].map(|()| Strided::contiguous(&[]));
     }
 
-    let blocking = Blocking::new(lowering, batch.count(), [m, k, n], layout.rhs);
+    let blocking = Blocking::new(lowering, batch.count(), [m, k, n], layout.rhs, !layout.lhs_transposed);
     let hot_rows = (k <= blocking.depth).then_some(STRIP_ROWS);
     let Planned { epilogue, mut scratch, cycles, unfused } =
         Epilogue::plan(lowering, id, kernel, Reach::Panels, hot_rows);
