@@ -35,9 +35,10 @@ pub fn run(full: bool) -> Result {
         if swiftshader && !Path::new(SWIFTSHADER).exists() {
             eprintln!("Without {SWIFTSHADER}, `{options}` runs on the usual adapter instead.");
         }
+        // The whole workspace has every feature, and shares its build with a plain test run.
         let mut command = cargo();
         command
-            .args(["test", "--features", "wgpu"])
+            .args(["test", "--workspace"])
             .args(programs.iter().flat_map(|program| ["--test", program]));
         if swiftshader && Path::new(SWIFTSHADER).exists() {
             command.envs([("WGPU_BACKEND", "vulkan"), ("VK_DRIVER_FILES", SWIFTSHADER)]);

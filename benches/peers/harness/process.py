@@ -27,7 +27,7 @@ def log_file(case: Case, name: str) -> Path:
 
 def _median_ms(reply: Any) -> float:
     value = reply.get("median_ms") if isinstance(reply, dict) else None
-    if type(value) not in (int, float) or not 0 < value < math.inf:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
         raise Failure(f"median_ms is {value!r}")
     return float(value)
 
