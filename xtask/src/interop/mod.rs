@@ -2,6 +2,7 @@
 
 mod keras;
 mod models;
+mod tfjs;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,8 @@ pub enum Part {
     Built,
     /// We open one model of each family of `keras.applications`.
     Applications,
+    /// TF.js opens our export of each TF.js case.
+    Tfjs,
 }
 
 pub fn run(corpus: Option<&Path>, only: Option<Part>) -> Result {
@@ -25,6 +28,7 @@ pub fn run(corpus: Option<&Path>, only: Option<Part>) -> Result {
         (Part::Keras, Some(corpus)) => keras::corpus(corpus),
         (Part::Built, _) => keras::built(),
         (Part::Applications, _) => keras::applications(),
+        (Part::Tfjs, Some(corpus)) => tfjs::corpus(corpus),
         (_, None) if only.is_some() => Err("this part needs a corpus".into()),
         (_, None) => Ok(()),
     };

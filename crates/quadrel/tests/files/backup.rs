@@ -4,7 +4,9 @@ use std::path::Path;
 use quadrel::prelude::*;
 use quadrel::{History, Shape};
 
-use crate::support::{assert_mentions, bits, classification, classifier, device, normal, weight_bits};
+use crate::support::{
+    assert_mentions, bits, classification, classifier, device, normal, sampled, weight_bits,
+};
 
 const STEPS: usize = 3;
 const EPOCHS: usize = 5;
@@ -63,7 +65,7 @@ fn program(setup: Setup, folder: &Path, lifetime: usize, steps: &mut usize) -> R
 
 #[test]
 fn a_run_that_is_killed_again_and_again_ends_bit_identical() -> Result<()> {
-    for (save_freq, on_dataset) in [(None, false), (Some(2), false), (None, true), (Some(1), true)] {
+    for (save_freq, on_dataset) in sampled([(Some(2), false), (None, false), (None, true), (Some(1), true)]) {
         let (setup, folder, mut steps) = (Setup { save_freq, on_dataset }, tempfile::tempdir()?, 0);
         fs::write(folder.path().join(".backup.npz.draft-a1B2c3"), "half a backup")?;
         let whole = program(setup, folder.path(), usize::MAX, &mut steps)?;

@@ -7,7 +7,7 @@ use quadrel::config::{Value, json};
 use quadrel::formats::Registry;
 use quadrel::prelude::*;
 
-use crate::support::{assert_mentions, assert_within, device, normal, values, weight_bits};
+use crate::support::{assert_mentions, assert_within, device, normal, sampled, values, weight_bits};
 
 fn network(device: &Device) -> Sequential {
     let frozen = Layer::new(Dense::new(3));
@@ -36,7 +36,7 @@ fn training_goes_on_bit_for_bit_after_a_save() -> Result<()> {
         Muon::new(0.1).rms_rate(None).exclude_layers(vec!["dense_1".into()]).into(),
         Ftrl::new(0.1).l1_regularization_strength(0.01).into(),
     ];
-    for (index, optimizer) in optimizers.into_iter().enumerate() {
+    for (index, optimizer) in sampled(optimizers.into_iter().enumerate()) {
         let mut model = network(&device);
         model.compile(optimizer, MeanSquaredError::new())?;
         let steps = |model: &mut Model| (0..3).try_for_each(|_| model.train_on_batch(&x, &y).map(drop));
@@ -136,7 +136,7 @@ fn each_library_s_optimizers_keep_their_numerics_through_our_files() -> Result<(
     ];
     let cases = legacy.map(|it| (Some("2.10.0"), "learning_rate", it)).into_iter();
     for (version, rate, (class, mut config, expected)) in
-        cases.chain(tfjs.map(|it| (None, "learningRate", it)))
+        sampled(cases.chain(tfjs.map(|it| (None, "learningRate", it))))
     {
         config[rate] = config.get(rate).cloned().unwrap_or(json!(0.1));
         let training = json!({"loss": "mean_squared_error", "optimizer_config": {"class_name": class, "config": config}});

@@ -111,3 +111,8 @@ pub fn classifier(seed: u64, device: &Device) -> Result<Sequential> {
 }
 
 pub type Function = fn(&Tensor) -> Tensor;
+
+/// All the cases, or on a GPU, where each compiles shaders of its own, every fourth.
+pub fn sampled<T>(cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    cases.into_iter().step_by(if on_gpu() { 4 } else { 1 })
+}

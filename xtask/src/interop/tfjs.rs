@@ -6,13 +6,13 @@ use std::process::Command;
 
 use quadrel::prelude::*;
 
+use super::scratch;
 use crate::conformance::{Case, cases};
 use crate::{Result, succeed, workspace};
 
 /// Exports the model of each TF.js case, and has TF.js predict and train with it.
-pub fn run(corpus: &Path) -> Result {
-    let (device, work) = (Device::new(Cpu::default()), workspace().join("target/interop/tfjs"));
-    fs::create_dir_all(&work)?;
+pub fn corpus(corpus: &Path) -> Result {
+    let (device, work) = (Device::new(Cpu::default()), scratch("tfjs")?);
     for name in ["package.json", "check.js"] {
         fs::copy(workspace().join("xtask/tfjs").join(name), work.join(name))?;
     }
@@ -26,7 +26,8 @@ pub fn run(corpus: &Path) -> Result {
         if case.model.ends_with(".json") && case.refuse.is_none() {
             let export = work.join(format!("exports/{index}"));
             fs::create_dir_all(&export)?;
-            let saved = Model::load(folder.join(case.model), &device).and_then(|it| it.save(export.join("model.json")));
+            let saved = Model::load(folder.join(case.model), &device)
+                .and_then(|it| it.save(export.join("model.json")));
             saved.map_err(|error| format!("{}: {error}", folder.display()))?;
             check.args([folder, export]);
         }
