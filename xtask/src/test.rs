@@ -37,9 +37,7 @@ pub fn run(full: bool) -> Result {
         }
         // The whole workspace has every feature, and shares its build with a plain test run.
         let mut command = cargo();
-        command
-            .args(["test", "--workspace"])
-            .args(programs.iter().flat_map(|program| ["--test", program]));
+        command.args(["test", "--workspace"]).args(programs.iter().flat_map(|program| ["--test", program]));
         if swiftshader && Path::new(SWIFTSHADER).exists() {
             command.envs([("WGPU_BACKEND", "vulkan"), ("VK_DRIVER_FILES", SWIFTSHADER)]);
         }

@@ -108,13 +108,14 @@ impl Walk {
 
     pub fn cycles(&self, level: SimdLevel, channels: usize) -> usize {
         let [here, there] = self.lengths.map(|lengths| lengths.iter().product::<usize>());
-        let visits = here.min(there).saturating_mul(self.taps()).saturating_add(3 * (here + there));
+        let visits =
+            here.min(there).saturating_mul(self.taps().min(there)).saturating_add(3 * (here + there));
         visits.saturating_mul(self.batch * channels.div_ceil(level.lanes()))
     }
 
     /// What [`visit`](Self::visit) needs.
     pub fn scratch_bytes(&self) -> usize {
-        self.taps().saturating_mul(size_of::<Tap>())
+        self.taps().min(self.lengths[1].iter().product()) * size_of::<Tap>()
     }
 
     /// A piece's pixels, counted through the whole batch.
@@ -143,7 +144,7 @@ impl Walk {
                     let index = (plane.index * self.sizes[1] + row.index) * self.sizes[2];
                     let source = (plane.source * source_height + row.source) * source_width;
                     for column in columns {
-                        // SAFETY: a pixel has at most the window's taps.
+                        // SAFETY: a pixel has at most the window's taps, each on a pixel of its own.
                         unsafe {
                             scratch
                                 .add(len)

@@ -59,6 +59,7 @@ fn check(sweeps: &Sweeps, inputs: &[&Spec]) -> Inferred<()> {
     let axes = sweeps.0.len();
     ensure!((1..=3).contains(&axes), "there must be 1 to 3 spatial axes, not {axes}");
     ensure!(inputs.iter().all(|x| x.shape.rank() == axes + 2), "each input must have rank {}", axes + 2);
+    indexable(sweeps.lengths(|sweep| sweep.size).count())?;
     for sweep @ &Sweep { input, output, size, stride, dilation, before } in &sweeps.0 {
         ensure!(![input, output, size, stride, dilation].contains(&0), "{sweep:?} has a length of 0");
         indexable(sweep.reach().max(before.saturating_add(input)).max(stride).max(dilation))?;

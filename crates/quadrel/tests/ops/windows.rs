@@ -162,6 +162,7 @@ fn an_impossible_window_names_its_option() {
     assert_mentions(conv(Window::new().strides([0])), &["strides", "[0]"]);
     assert_mentions(conv(Window::new().strides([1, 1, 1])), &["strides", "[1, 1, 1]"]);
     assert_mentions(conv(Window::new().padding(Padding::Symmetric(usize::MAX))), &["limit"]);
+    assert_mentions(checked(|| Ok(x.max_pool([1 << 30], &Window::new().padding(Padding::Same)))), &["limit"]);
     assert_mentions(checked(|| Ok(x.max_pool([5], &Window::new()))), &["pool_size", "[5, 5]"]);
     assert_mentions(checked(|| Ok(x.cast(DType::I32).conv(&kernel, &Window::new()))), &["cast"]);
     assert_mentions(
