@@ -102,7 +102,7 @@ impl Output {
     pub fn classes(&self) -> Option<usize> {
         match self.targets {
             Targets::Classes { count, .. } => count,
-            Targets::Probabilities => Some(self.shape[1..].last().map_or(2, |&units| units.max(2))),
+            Targets::Probabilities => Some(self.shape.iter().skip(1).last().map_or(2, |&units| units.max(2))),
             Targets::Any => None,
         }
     }

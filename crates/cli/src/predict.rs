@@ -45,7 +45,7 @@ impl Predict {
 
 /// A header, and a row for each sample: its file if it has one, and the values of every output.
 fn write_csv(outputs: &[Tensor], names: &[String], files: &[PathBuf], out: impl Write) -> Result {
-    let rows = outputs[0].shape().first().copied().unwrap_or(1);
+    let rows = outputs[0].shape().first().copied().unwrap_or(1).max(1);
     if let Some(other) = outputs.iter().find(|output| output.shape().first().copied().unwrap_or(1) != rows) {
         return Err(
             format!("an output of shape {} has no {rows} rows for CSV; use --output", other.shape()).into()

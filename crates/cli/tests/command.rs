@@ -114,7 +114,7 @@ fn it_predicts_and_fits_several_inputs_and_outputs_from_npy() -> Result<()> {
     desk.fails("predict m.keras --input s.npy --input b.npy", &["s.npy", "[5, 2]", "[None, 3]"]);
     desk.fails(
         "fit m.keras --input a.npy --input b.npy --target s.npy --output new.keras",
-        &["--target", "2 outputs"],
+        &["--target", "2, not 1"],
     );
     Ok(())
 }

@@ -45,10 +45,8 @@ impl Inputs {
             }
             _ => {
                 let (wanted, got) = (outputs.len(), targets.len());
-                Err(format!(
-                    "give a --target for each of the {wanted} outputs that the model trains, not {got}"
-                )
-                .into())
+                Err(format!("give one --target for each output that the model trains: {wanted}, not {got}")
+                    .into())
             }
         }
     }

@@ -139,11 +139,17 @@ pub fn check_call(graph: &Graph, step: &Step, entry: &Value) -> Result<()> {
         && own["legacy_masks"] != true
         && (leaves_masked_out || masks.iter().any(|mask| *mask != masks[0]));
     let drops = own["supports_masking"] == false && entry["config"]["return_sequences"] != false;
+    let ignores = step.layer.class_name() == "GlobalAveragePooling1D";
+    // Its CPU backend takes the statistics to lie along the last axis.
+    let rank = step.inputs.first().and_then(|&tap| graph.flow(tap)).map_or(0, |flow| flow.spec.shape.rank());
+    let normalizes_otherwise = step.layer.class_name() == "BatchNormalization"
+        && entry["config"]["axis"].as_i64().is_some_and(|axis| axis != -1 && axis + 1 != rank as i64);
     let arguments =
         Arguments { ignore_mask: step.arguments.ignore_mask && is_masked, ..step.arguments.clone() };
     let problem = match arguments == *Arguments::NONE && step.layer.pinned_training().is_none() {
         false => "the arguments of this call",
-        true if is_masked && (merges_otherwise || drops) => "what this layer does with masks",
+        true if is_masked && (merges_otherwise || drops || ignores) => "what this layer does with masks",
+        true if normalizes_otherwise => "an `axis` that is not the last",
         true => return Ok(()),
     };
     Err(lacking(problem).in_layer(&step.name))

@@ -91,6 +91,16 @@ fn a_bad_manifest_is_refused_and_leaks_nothing() -> Result<()> {
 }
 
 #[test]
+fn what_tfjs_would_compute_otherwise_is_not_saved() -> Result<()> {
+    let (device, folder) = (device(), tempfile::tempdir()?);
+    let save = |model: Sequential| model.save(folder.path().join("model.json"));
+    let words = |mask_zero| Sequential::on(&device).input([3]).add(Embedding::new(4, 2).mask_zero(mask_zero));
+    assert_mentions(save(words(true).add(GlobalAveragePooling1D::new())), &["TF.js", "masks"]);
+    assert_mentions(save(words(false).add(BatchNormalization::new().axis(1))), &["TF.js", "axis"]);
+    save(words(false).add(BatchNormalization::new().axis(2)).add(GlobalAveragePooling1D::new()))
+}
+
+#[test]
 fn a_save_splits_large_weights_and_removes_only_the_shards_that_it_replaces() -> Result<()> {
     let (device, folder) = (device(), tempfile::tempdir()?);
     let path = folder.path().join("model.json");
