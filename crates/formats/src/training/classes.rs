@@ -182,11 +182,11 @@ impl Default for Classes {
             SquaredHinge, Tversky,
         } }
         builtin! { all.metrics, metric, "", metrics::{
-            AUC, BinaryAccuracy, BinaryIoU, CategoricalAccuracy, ExactAccuracy as "Accuracy", F1Score, FBetaScore,
-            FalseNegatives, FalsePositives, IoU, MeanIoU, PearsonCorrelation, Precision, PrecisionAtRecall, R2Score,
-            Recall, RecallAtPrecision, RootMeanSquaredError, SensitivityAtSpecificity, SparseCategoricalAccuracy,
-            SparseTopKCategoricalAccuracy, SpecificityAtSensitivity, TopKCategoricalAccuracy, TrueNegatives,
-            TruePositives,
+            AUC, BinaryAccuracy, BinaryIoU, CategoricalAccuracy, ConcordanceCorrelation, ExactAccuracy as "Accuracy",
+            F1Score, FBetaScore, FalseNegatives, FalsePositives, IoU, MeanIoU, PearsonCorrelation, Precision,
+            PrecisionAtRecall, R2Score, Recall, RecallAtPrecision, RootMeanSquaredError, SensitivityAtSpecificity,
+            SparseCategoricalAccuracy, SparseTopKCategoricalAccuracy, SpecificityAtSensitivity,
+            TopKCategoricalAccuracy, TrueNegatives, TruePositives,
         } }
         // Keras has this one only as the strings `accuracy` and `acc`.
         all.metrics.add(

@@ -25,10 +25,6 @@ pub fn translate(optimizer: &Value) -> Result<Value> {
             rename(&mut config, "decay", "schedule_decay")?;
             format!("{OWN_PREFIX}LegacyNadam")
         }
-        "SGD" if optimizer["config"]["momentum"].as_f64() == Some(0.0) => {
-            config.ignore(&["nesterov"]);
-            class.into()
-        }
         _ => class.into(),
     };
     schedule_decay(&mut config)?;

@@ -43,6 +43,10 @@ pub fn read(object: &Value, model: &Model, classes: &Classes) -> Result<Optimize
         if class.is_in_keras && class.name == "Muon" {
             prepare_muon(&mut config)?;
         }
+        if class.name == "SGD" && object["config"]["momentum"].as_f64() == Some(0.0) {
+            // Without momentum there is nothing to look ahead along.
+            config.ignore(&["nesterov"]);
+        }
         let rule = class.read(&mut config)?;
         read_settings(&mut config, &mut settings)?;
         // Scaling the loss changes nothing in `f32`, and Keras's Adafactor is the same whatever `relative_step` is.

@@ -135,3 +135,19 @@ fn bad_options_and_shapes_are_named() {
         &["threshold", "single unit"],
     );
 }
+
+#[test]
+fn concordance_and_exact_accuracy_follow_keras() -> Result<()> {
+    let device = device();
+    let y_true = Tensor::new([[0.0, 1.0, 0.5], [1.0, 1.0, 0.2]], &device);
+    let y_pred = Tensor::new([[0.1, 0.9, 0.8], [0.5, 2.0, -1.0]], &device);
+    assert_like_keras(
+        &ConcordanceCorrelation::new().measure(&y_true, &y_pred, Weighting::default())?,
+        &[0.675317],
+    );
+    assert_like_keras(
+        &ExactAccuracy::new().measure(&y_true, &y_true.floor(), Weighting::default())?,
+        &[4.0 / 6.0],
+    );
+    Ok(())
+}

@@ -27,7 +27,7 @@ pub use self::auc::{
 pub use self::confusion::{FalseNegatives, FalsePositives, Precision, Recall, TrueNegatives, TruePositives};
 pub use self::f_score::{Averaging, F1Score, FBetaScore};
 pub use self::iou::{BinaryIoU, IoU, MeanIoU};
-pub use self::regression::{PearsonCorrelation, R2Score, RootMeanSquaredError};
+pub use self::regression::{ConcordanceCorrelation, PearsonCorrelation, R2Score, RootMeanSquaredError};
 use crate::Weighting;
 use crate::losses::Loss;
 use crate::weighting::product;

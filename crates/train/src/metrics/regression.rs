@@ -3,7 +3,7 @@
 use quadrel_core_tensor::{Error, Result, Tensor};
 
 use super::{Averaging, Metric, Mode, feature_sums, mean, mean_score, mean_statistics, ratio, score};
-use crate::{Weighting, options, targets};
+use crate::{EPSILON, Weighting, options, targets};
 
 options! {
     /// The root of the mean squared difference.
@@ -73,7 +73,7 @@ options! {
     }
 }
 
-mean_score!(PearsonCorrelation: "pearson_correlation");
+mean_score!(PearsonCorrelation: "pearson_correlation", ConcordanceCorrelation: "concordance_correlation");
 
 impl PearsonCorrelation {
     fn per_sample(&self, y_true: &Tensor, y_pred: &Tensor) -> Result<Tensor> {
@@ -81,5 +81,23 @@ impl PearsonCorrelation {
             targets::axis_last(y, self.axis).map(|y| (&y - y.mean_keep_dims(-1)) / y.std_keep_dims(-1))
         };
         Ok((standardized(&targets::dense(y_true, y_pred)?)? * standardized(y_pred)?).mean(-1))
+    }
+}
+
+options! {
+    /// Like [`PearsonCorrelation`], and lower where the means or the scales differ (Lin, 1989).
+    ConcordanceCorrelation() {
+        /// The axis along which they are correlated.
+        axis: isize = -1,
+    }
+}
+
+impl ConcordanceCorrelation {
+    fn per_sample(&self, y_true: &Tensor, y_pred: &Tensor) -> Result<Tensor> {
+        let y_true = targets::axis_last(&targets::dense(y_true, y_pred)?, self.axis)?;
+        let y_pred = targets::axis_last(y_pred, self.axis)?;
+        let [a, b] = [&y_true, &y_pred].map(|y| y - y.mean_keep_dims(-1));
+        let spread = (a.square() + b.square()).mean(-1) + (y_true - y_pred).mean(-1).square();
+        Ok((a * b).mean(-1) * 2.0 / (spread + EPSILON))
     }
 }
