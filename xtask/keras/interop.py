@@ -60,8 +60,10 @@ def check(folder: Path) -> None:
         raise AssertionError("Keras opened what it cannot express")
 
     with warnings.catch_warnings():
-        # Keras only warns when it passes over an optimizer's state.
-        warnings.filterwarnings("error", message="Skipping variable loading")
+        # Keras only warns when it passes over an optimizer's state. It also warns of one
+        # that has taken no step, even in its own files.
+        skipped = "Skipping variable loading(?!.*saved optimizer has [12] )"
+        warnings.filterwarnings("error", message=skipped)
         model = keras.saving.load_model(folder / case["model"])
     x = packed(getattr(model, "_inputs_struct", None), arrays(folder, "x"))
 

@@ -151,6 +151,9 @@ mod manual {
     struct Memory;
     #[doc = include_str!("../../../docs/sequences.md")]
     struct Sequences;
+    #[cfg(feature = "keras")]
+    #[doc = include_str!("../../../docs/files.md")]
+    struct Files;
     #[cfg(all(feature = "cpu", feature = "wgpu"))]
     #[doc = include_str!("../../../docs/gpu.md")]
     struct Gpu;

@@ -29,7 +29,15 @@ pub fn spell_out(graph: &mut Graph, entries: &mut [Value]) -> Result<()> {
     for (index, entry) in entries.iter_mut().enumerate() {
         let step = &graph.steps[index];
         let (family, operands) = (step.family(), step.operands());
+        let is_bare = |tap: &Tap| {
+            graph.steps[..index]
+                .iter()
+                .any(|earlier| earlier.arguments.strip_masks && earlier.inputs.contains(tap))
+        };
         let masked = (0..operands).filter(|position| !step.arguments.masks.contains(position));
+        let masked = masked.filter(|&position| {
+            mask_of(graph, step.inputs[position]).is_some() && !is_bare(&step.inputs[position])
+        });
         let masked: Vec<_> =
             masked.filter_map(|position| Some((position, mask_of(graph, step.inputs[position])?))).collect();
         let has_legacy_masks = entry[OWN]["options"]["legacy_masks"] == true;

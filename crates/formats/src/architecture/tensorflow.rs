@@ -105,8 +105,11 @@ pub fn operation(
     let mut operation = Operation::new(&class)?.keep_mask(entry[OWN]["keeps_mask"] == true);
     let known = operation.parameters().concat();
     for (name, value) in arguments.as_object().into_iter().flatten() {
-        let is_neutral =
-            *value == false || *value == "channels_last" || *value == "NHWC" || *value == "euclidean";
+        let is_neutral = name == "batch_dims" && *value == 0
+            || *value == false
+            || *value == "channels_last"
+            || *value == "NHWC"
+            || *value == "euclidean";
         let is_harmless = is_neutral || ["name", "dtype", "out_type", "output_type"].contains(&&**name);
         if known.contains(&&**name) || !is_harmless {
             operation = operation.with(name, value.clone())?;

@@ -19,7 +19,7 @@ pub fn fill(mut pairs: Vec<(&KerasWeight, &Stored)>) -> Result<()> {
     for (weight, stored) in pairs {
         let count = stored.shape.count();
         let dominates = count > SMALL && count / 5 > total / 8 && stored.is_plain();
-        match (10..200).find(|&parts| dominates && count.is_multiple_of(parts)) {
+        match (20..400).find(|&parts| dominates && count.is_multiple_of(parts)) {
             Some(parts) => fill_in_parts(weight, stored, parts)?,
             None => weight.fill(&stored.to_tensor(weight.variable.device())?)?,
         }

@@ -127,6 +127,8 @@ impl Case {
             self.check_masks(&exact, &exact_x, training)?;
         }
         check_clone(&layer, &x)?;
+        #[cfg(feature = "keras")]
+        check_file(&exact, &exact_x)?;
 
         let weights = layer.weights().len();
         assert_eq!(layer.dispose()?.num_disposed_variables, weights);
@@ -190,6 +192,29 @@ impl Case {
         assert_eq!(differs, self.reads_masked, "whether it reads masked steps");
         Ok(())
     }
+}
+
+/// A built-in layer comes back from a file with all its options.
+#[cfg(feature = "keras")]
+fn check_file(layer: &Layer, x: &[Tensor]) -> Result<()> {
+    let Masked { layer: inner, masks } = layer.module().unwrap();
+    let (device, mut bytes) = (x[0].device(), Vec::new());
+    let saved = Model::new(inner, device).save_to(&mut bytes, &Registry::default());
+    let loaded = match saved.and_then(|()| Loader::new(device).load_bytes(bytes)) {
+        Err(error)
+            if ["`Lambda`", "not registered", "a closure"]
+                .iter()
+                .any(|it| error.to_string().contains(it)) =>
+        {
+            return Ok(());
+        }
+        loaded => Layer::new(Masked { layer: loaded?.into(), masks: masks.clone() }),
+    };
+    for training in [false, true] {
+        let [got, want] = [&loaded, layer].map(|it| step(&it.copy(), x, training));
+        assert!(got?.iter().map(bits).eq(want?.iter().map(bits)), "outputs and gradients after a save");
+    }
+    Ok(())
 }
 
 /// Applies a layer to inputs with these masks.

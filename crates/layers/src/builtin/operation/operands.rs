@@ -176,6 +176,7 @@ fn fold(function: &str, arguments: &[Value]) -> Option<Value> {
             leaves(lengths).iter().try_fold(1i64, |a, b| a.checked_mul(b.as_i64()?)).map(Into::into)
         }
         ("GetItem", [Value::Array(lengths), key]) => {
+            let key = key.get("config").unwrap_or(key);
             let place =
                 |index: i64| if index < 0 { index.saturating_add(lengths.len() as i64) } else { index };
             let end = |name, default| {

@@ -205,6 +205,17 @@ def with_keras_3() -> None:
     folder = case("nested", model, normal(2, 3, 3, 2), "model.keras")
     model.save_weights(folder / "shards.weights.json", max_shard_size=160 / 2**30)
 
+    with h5py.File(folder / "windows.weights.h5", "w") as windows:
+
+        def copy(path: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset):
+                layer, index = path.split("/vars/")
+                windows[layer.replace("/", "\\") + "/vars/" + index] = item[()]
+
+        for shard in sorted(folder.glob("shards_*.h5")):
+            with h5py.File(shard) as source:
+                source.visititems(copy)
+
     with h5py.File(folder / "linked.weights.h5", "w") as linked:
         linked["layers"] = h5py.ExternalLink("shards_00000.weights.h5", "/layers")
 
