@@ -255,6 +255,11 @@ fn bench_makes_indices_and_labels_that_the_model_takes() -> Result<()> {
         assert!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["median_ms"].as_f64() > Some(0.0));
     }
     assert!(desk.run("bench m.keras --batch 2 --seconds 0 --profile", 0)[0].contains("gather"));
+    assert!(
+        desk.run("bench m.keras --batch 2 --seconds 0 --threads 3 --simd baseline", 0)[0]
+            .contains("3 threads")
+    );
+    desk.fails("bench m.keras --batch 2 --threads 0", &["threads", "got 0"]);
     Ok(())
 }
 
