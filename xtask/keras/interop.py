@@ -10,13 +10,13 @@ import sys
 import warnings
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 # The smallest member of each family, and the least image size that it takes.
 APPLICATIONS = {
@@ -96,9 +96,7 @@ def check_all(root: Path) -> bool:
 
 def write_application(folder: Path, name: str, size: int) -> None:
     keras.utils.set_random_seed(0)
-    model = getattr(keras.applications, name)(
-        weights=None, input_shape=(size, size, 3), classes=10, classifier_activation=None
-    )
+    model = getattr(keras.applications, name)(weights=None, input_shape=(size, size, 3), classes=10, classifier_activation=None)
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 255, (2, size, size, 3)).astype("float32")
     # Fresh statistics and scales would let the signal die out on its way.

@@ -76,7 +76,7 @@ impl Group {
     }
 
     /// The paths of the groups at any depth, and the arrays with theirs.
-    pub fn everything(&self) -> Result<(Vec<String>, Vec<(String, Stored)>)> {
+    pub fn everything(&self) -> Result<(Vec<String>, Vec<Named>)> {
         let (mut groups, mut arrays, mut pending) =
             (Vec::new(), Vec::new(), vec![(String::new(), self.inner.clone(), 0)]);
         while let Some((prefix, group, depth)) = pending.pop() {
@@ -97,6 +97,9 @@ impl Group {
         Ok((groups, arrays))
     }
 }
+
+/// An array with its name or its path.
+pub type Named = (String, Stored);
 
 /// An array that has not been read yet.
 pub struct Stored {

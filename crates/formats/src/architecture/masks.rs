@@ -60,10 +60,9 @@ pub fn spell_out(graph: &mut Graph, entries: &mut [Value]) -> Result<()> {
             continue;
         }
         for (position, mask) in masked {
-            if !spelled.contains_key(&mask) {
-                spelled.insert(mask, recomputed(graph, mask)?);
-            }
-            match spelled[&mask].filter(|_| takes_masks) {
+            let tap = spelled.get(&mask).map_or_else(|| recomputed(graph, mask), |&known| Ok(known))?;
+            spelled.insert(mask, tap);
+            match tap.filter(|_| takes_masks) {
                 Some(tap) => {
                     graph.steps[index].inputs.push(tap);
                     graph.steps[index].arguments.masks.push(position);

@@ -8,6 +8,7 @@ mod downgrade;
 mod graph;
 mod masks;
 mod nodes;
+mod operations;
 mod reader;
 mod tensorflow;
 mod upgrade;

@@ -11,10 +11,9 @@ use quadrel_models::Input;
 use quadrel_models::wiring::Container;
 use serde_json::Map;
 
-use super::calls::map_inside;
 use super::graph::{Graph, Step, Tap};
 use super::writer::{Writer, disown, object};
-use super::{Family, OWN, downgrade, masks};
+use super::{Family, OWN, downgrade, masks, operations};
 use crate::weights::Listed;
 
 pub fn model(writer: &Writer<'_>, layer: &Layer, container: &Container) -> Result<Value> {
@@ -91,33 +90,6 @@ fn lift_arguments(step: &mut Step, entry: &mut Value) {
         step.arguments.use_causal_mask |= config.remove("use_causal_mask").is_some();
         step.arguments.return_attention_scores |= config.remove("return_attention_scores").is_some();
     }
-}
-
-pub fn operation(class: &str, operation: &Operation) -> Value {
-    let [of_call, _, ours] = operation.parameters();
-    let arguments = operation.arguments();
-    let config = arguments.iter().filter(|(name, _)| !of_call.contains(&&***name));
-    let mut entry = object(
-        operation.module(),
-        class,
-        config.map(|(name, value)| (name.clone(), value.clone())).collect(),
-    );
-    let needs_tensors =
-        |value: &Value| ["\"fold\"", "\"input\""].iter().any(|word| value.to_string().contains(word));
-    let is_folded = arguments.values().any(|value| value.to_string().contains("\"fold\""));
-    if is_folded
-        || needs_tensors(&entry["config"])
-        || ours.iter().any(|&name| arguments.get(name).is_some_and(|it| *it != false))
-    {
-        disown(&mut entry);
-    }
-    // Those that name tensors go with the call, and unused ones of ours nowhere.
-    entry["config"]
-        .as_object_mut()
-        .into_iter()
-        .for_each(|config| config.retain(|name, value| !needs_tensors(value) && !ours.contains(&&**name)));
-    entry[OWN] = json!({ "operation": true, "keeps_mask": operation.keeps_mask() });
-    entry
 }
 
 struct Nodes<'a> {
@@ -273,7 +245,7 @@ impl<'a> Nodes<'a> {
         }
         let tensors: Vec<_> = step.inputs.iter().map(|&tap| self.tensor(tap)).collect();
         let (args, mut kwargs) = match step.layer.module::<Operation>() {
-            Some(operation) => operation_call(operation, &tensors),
+            Some(operation) => operations::call(operation, &tensors),
             None => self.layer_call(step, tensors),
         };
         let Arguments {
@@ -340,47 +312,4 @@ fn connected(mut entry: Value, nodes: Vec<Value>) -> Value {
 
 fn batch_shape(input: &Input) -> Value {
     [input.batch_size].iter().chain(&*input.shape).copied().collect()
-}
-
-fn operation_call(operation: &Operation, tensors: &[Value]) -> (Vec<Value>, Map<String, Value>) {
-    let [of_call, _, ours] = operation.parameters();
-    let mut kwargs = Map::new();
-    for (name, value) in operation.arguments() {
-        let converted = for_python(value, tensors, !matches!(&**name, "key" | "start_indices"));
-        let is_in_config = !of_call.contains(&&**name) && !value.to_string().contains("\"input\"");
-        if if ours.contains(&&**name) { *value != false } else { !is_in_config } {
-            kwargs.insert(name.clone(), converted);
-        }
-    }
-    let args: Vec<_> = of_call.iter().map_while(|&name| kwargs.remove(name)).collect();
-    match (of_call[0], &args[..]) {
-        ("operands", [Value::Array(operands)]) => (operands.clone(), kwargs),
-        _ => (args, kwargs),
-    }
-}
-
-/// An argument with its tensors, its slices and, if it `may_be_array`, its constants as Keras writes them.
-fn for_python(value: &Value, tensors: &[Value], may_be_array: bool) -> Value {
-    let text = value.to_string();
-    match value {
-        _ if value["input"].is_u64() => {
-            value["input"].as_u64().and_then(|it| tensors.get(it as usize)).cloned().unwrap_or_default()
-        }
-        Value::Array(_) if may_be_array && !text.contains('{') => {
-            let dtype = if text.contains(['t', 's']) && !text.contains('"') {
-                "bool"
-            } else if text.contains(['.', '"', 'e']) {
-                "float32"
-            } else {
-                "int32"
-            };
-            json!({ "class_name": "__numpy__", "config": { "value": value, "dtype": dtype } })
-        }
-        _ if value["class_name"] == "__ellipsis__" => json!({ "class_name": "__ellipsis__", "config": {} }),
-        Value::Object(ends) if ends.contains_key("start") => {
-            json!({ "class_name": "__slice__", "config": map_inside(value, |end| for_python(end, tensors, false)) })
-        }
-        _ if value["class_name"] == "__slice__" => for_python(&value["config"], tensors, false),
-        _ => map_inside(value, |item| for_python(item, tensors, false)),
-    }
 }

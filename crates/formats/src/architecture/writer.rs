@@ -12,7 +12,7 @@ use quadrel_models::wiring::Container;
 use quadrel_models::{Input, Model};
 use serde_json::Map;
 
-use super::{FORMAT, Family, OWN, Outline, downgrade, nodes};
+use super::{FORMAT, Family, OWN, Outline, downgrade, nodes, operations};
 use crate::json::NOT_FINITE;
 use crate::weights::Listings;
 use crate::{Dialect, Registry};
@@ -140,7 +140,7 @@ impl Writer<'_> {
         let mut entry = if let Some(container) = layer.module::<Container>() {
             nodes::model(self, layer, container)?
         } else if let Some(operation) = layer.module::<Operation>() {
-            nodes::operation(layer.class_name(), operation)
+            operations::entry(layer.class_name(), operation)
         } else {
             let module = layer.module::<Box<dyn RNNCell>>().map_or(module, |cell| &**cell);
             match self.registry.class_of(module) {

@@ -8,9 +8,7 @@ use quadrel_layers::Layer;
 use super::fill::{fill, state};
 use super::names::expect_same;
 use super::{KerasWeight, Outline, match_names};
-use crate::hdf5::{Group, Stored};
-
-type Named = (String, Stored);
+use crate::hdf5::{Group, Named};
 
 /// `group` is a file's `model_weights`, or the root of one that has only weights. The outline's weights get the names that
 /// the file has for them, by which Keras 2.0 orders an optimizer's state.

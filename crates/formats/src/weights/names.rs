@@ -4,14 +4,16 @@ use quadrel_core_tensor::{Error, Result};
 
 use super::KerasWeight;
 
+/// Whether the segments of a name of ours fit those of one in a file.
+type Test = fn(&[&str], &[&str]) -> bool;
+
 /// For each of `weights`, the position of its value among `names`. Cell segments, `:0`, enclosing scopes and added
 /// numbers are allowed where they leave no doubt. If one is missing or left over, the error lists both sets of names.
 pub fn match_names(weights: &[KerasWeight], names: &[&str]) -> Result<Vec<usize>> {
     let ours: Vec<_> = weights.iter().map(|weight| segments(&weight.name)).collect();
     let theirs: Vec<_> = names.iter().map(|name| segments(name)).collect();
     let (mut found, mut free) = (vec![None; ours.len()], (0..theirs.len()).collect::<Vec<_>>());
-    let tests: [fn(&[&str], &[&str]) -> bool; 3] =
-        [|ours, theirs| ours == theirs, |ours, theirs| theirs.ends_with(ours), resembles];
+    let tests: [Test; 3] = [|ours, theirs| ours == theirs, |ours, theirs| theirs.ends_with(ours), resembles];
     for fits in tests {
         for first in 0..ours.len() {
             if found[first].is_some() {

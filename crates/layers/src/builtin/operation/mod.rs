@@ -1,6 +1,7 @@
 //! Keras's `keras.ops` as nodes of a model.
 
 mod elementwise;
+mod indexing;
 mod operands;
 mod structural;
 
