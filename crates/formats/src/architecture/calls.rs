@@ -12,7 +12,7 @@ use super::{Family, OWN};
 use crate::{Dialect, Version};
 
 /// The first Keras 3 whose `MultiHeadAttention` takes the masks off its inputs.
-const STRIPS_MASKS: Version = [3, 7, 0];
+const STRIPS_MASKS: Version = [3, 8, 0];
 
 /// A tensor, as the output of one call of a layer.
 #[derive(Clone)]

@@ -35,6 +35,12 @@ pub fn model(writer: &Writer<'_>, layer: &Layer, container: &Container) -> Resul
             .zip(&entries)
             .try_for_each(|(step, entry)| downgrade::check_call(&graph, step, entry))?;
     } else {
+        graph
+            .steps
+            .iter()
+            .zip(&mut entries)
+            .filter(|(step, entry)| crops_otherwise(&graph, step, entry))
+            .for_each(|(_, entry)| disown(entry));
         masks::spell_out(&mut graph, &mut entries)?;
         entries.extend(graph.steps[entries.len()..].iter().map(entry).collect::<Result<Vec<_>>>()?);
     }
@@ -81,6 +87,14 @@ fn prefer_operation(graph: &mut Graph, index: usize) -> Result<()> {
             .into();
     }
     Ok(())
+}
+
+/// Whether it is a `RandomCrop` that changes its input outside training, which Keras's does not.
+fn crops_otherwise(graph: &Graph, step: &Step, entry: &Value) -> bool {
+    let shapes = graph.flow(step.inputs[0]).zip(step.outputs.first());
+    step.layer.class_name() == "RandomCrop"
+        && entry[OWN]["options"]["crops_in_inference"] != false
+        && shapes.is_none_or(|(x, y)| x.spec.shape != y.spec.shape)
 }
 
 /// Moves the options that Keras takes with each call.

@@ -68,6 +68,9 @@ pub fn options(class: &str, config: &mut Config<'_>, reader: &Reader<'_>) -> Res
             {
                 config.put("supports_masking", &false)?;
             }
+            if class == "RandomCrop" && version >= [3, 6, 0] && !reader.is_native {
+                config.put("crops_in_inference", &false)?;
+            }
             Ok(())
         }
         dialect => older_numerics(class, config, dialect),

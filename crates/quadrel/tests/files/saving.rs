@@ -145,6 +145,18 @@ fn a_mask_that_keras_would_lose_is_spelled_out_or_else_refused() -> Result<()> {
 }
 
 #[test]
+fn a_random_crop_is_keras_s_only_if_it_leaves_its_input_alone_outside_training() -> Result<()> {
+    let device = device();
+    for (crops, side, name) in [(true, 2, "quadrel>RandomCrop".into()), (false, 3, Value::Null)] {
+        let model =
+            Sequential::on(&device).input([3, 3, 1]).add(RandomCrop::new(2, 2).crops_in_inference(crops));
+        assert_eq!(registered_names(&model)?[1], name);
+        assert_eq!(*reloaded(&model)?.predict(normal([1, 3, 3, 1], 0, &device))?.shape(), [1, side, side, 1]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_save_that_fails_leaves_no_file() -> Result<()> {
     let (device, folder) = (device(), tempfile::tempdir()?);
     let shared = Layer::new(Dense::new(2));

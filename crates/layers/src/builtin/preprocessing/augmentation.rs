@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use quadrel_core_tensor::{DType, Outputs, Result, Rng, Tensor};
+use quadrel_core_tensor::{DType, Outputs, Result, Rng, Tensor, is_inferring};
 
 use super::resizing::{covers, fit, images};
 use super::warp::{FillMode, MAX_PIXELS, Sampling};
@@ -76,6 +76,9 @@ pub struct RandomCrop {
     height: usize,
     #[argument]
     width: usize,
+    /// Whether it cuts outside training too. Keras 3 then returns its input, though it builds later layers for the cut.
+    #[option(own, default = true)]
+    crops_in_inference: bool,
     #[option]
     data_format: DataFormat,
     #[option(seed)]
@@ -87,6 +90,9 @@ impl Forward for RandomCrop {
         let ([x], size, rng) =
             (call.inputs()?, [self.height, self.width], call.training_rng(&self.randomness)?);
         let y = images(x, self.data_format, size, |x| {
+            if !(self.crops_in_inference || call.training() || is_inferring()) {
+                return Ok(x.clone());
+            }
             let Some(rng) = rng.filter(|_| covers(x, size)) else { return fit(x, size) };
             Ok((1..).zip(size).fold(x.clone(), |x, (axis, len): (usize, _)| {
                 let start = rng.integers([], (x.dim(axis) - len + 1).try_into().unwrap_or(i32::MAX));
