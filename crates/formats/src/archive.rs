@@ -1,4 +1,4 @@
-//! The members of a `.keras` file, which is a zip archive or a folder.
+//! The members of a zip archive, such as a `.keras` file, or of a folder that stands for one.
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Read, Write};
@@ -28,32 +28,31 @@ pub struct Member {
     crc: u32,
 }
 
-impl Archive {
-    pub fn zip(source: &Source) -> Result<Self> {
-        let invalid = |error| Error::other(format_args!("invalid zip archive: {error}"));
-        let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
-        let zip = ZipLocator::new().locate_in_reader(source, &mut buffer, source.len());
-        let zip = zip.map_err(|(_, error)| {
-            claimed_len(source)
-                .filter(|&len| len > source.len())
-                .map_or_else(|| invalid(error), |len| truncated(len, source.len()))
-        })?;
-        let (mut entries, mut members) = (zip.entries(&mut buffer), HashMap::new());
-        while let Some(entry) = entries.next_entry().map_err(invalid)? {
-            let (start, end) = zip.get_entry(entry.wayfinder()).map_err(invalid)?.compressed_data_range();
-            let bytes = source.part(start, end.saturating_sub(start))?;
-            let member = Member {
-                bytes,
-                method: entry.compression_method(),
-                len: entry.uncompressed_size_hint(),
-                crc: entry.crc32(),
-            };
-            members.insert(String::from_utf8_lossy(entry.file_path().as_ref()).into_owned(), member);
-        }
-        Ok(Self::Zip(members))
+pub fn members(source: &Source) -> Result<HashMap<String, Member>> {
+    let invalid = |error| Error::other(format_args!("invalid zip archive: {error}"));
+    let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
+    let zip = ZipLocator::new().locate_in_reader(source, &mut buffer, source.len());
+    let zip = zip.map_err(|(_, error)| {
+        claimed_len(source)
+            .filter(|&len| len > source.len())
+            .map_or_else(|| invalid(error), |len| truncated(len, source.len()))
+    })?;
+    let (mut entries, mut members) = (zip.entries(&mut buffer), HashMap::new());
+    while let Some(entry) = entries.next_entry().map_err(invalid)? {
+        let (start, end) = zip.get_entry(entry.wayfinder()).map_err(invalid)?.compressed_data_range();
+        let bytes = source.part(start, end.saturating_sub(start))?;
+        let member = Member {
+            bytes,
+            method: entry.compression_method(),
+            len: entry.uncompressed_size_hint(),
+            crc: entry.crc32(),
+        };
+        members.insert(String::from_utf8_lossy(entry.file_path().as_ref()).into_owned(), member);
     }
+    Ok(members)
+}
 
-    /// A member that is not compressed stays where it is.
+impl Archive {
     pub fn open(&self, name: &str) -> Result<Source> {
         let members = match self {
             Self::Folder(folder) => return Source::open(&folder.join(name)),
@@ -70,7 +69,8 @@ impl Archive {
 }
 
 impl Member {
-    fn checked(&self) -> Result<Source> {
+    /// One that is not compressed stays where it is.
+    pub fn checked(&self) -> Result<Source> {
         let source = match self.method {
             CompressionMethod::STORE => self.bytes.clone(),
             CompressionMethod::DEFLATE => {
@@ -119,28 +119,23 @@ fn claimed_len(source: &Source) -> Option<u64> {
     }
 }
 
-/// Writes an archive, uncompressed as Keras does.
-pub fn write(
-    to: impl Write,
-    texts: [(&str, String); 2],
-    weights: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
-    let mut zip = ZipArchiveWriter::new(BufWriter::new(to));
-    for (name, text) in texts {
-        add(&mut zip, name, |to| Ok(to.write_all(text.as_bytes())?))?;
-    }
-    add(&mut zip, WEIGHTS, weights)?;
-    Ok(zip.finish().map_err(Error::other)?.flush()?)
-}
+/// Writes an archive, uncompressed as Keras and NumPy do.
+pub struct Writer<W: Write>(ZipArchiveWriter<BufWriter<W>>);
 
-fn add(
-    zip: &mut ZipArchiveWriter<impl Write>,
-    name: &str,
-    write: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
-    let (mut entry, config) = zip.new_file(name).start().map_err(Error::other)?;
-    let mut writer = config.wrap(&mut entry);
-    write(&mut writer)?;
-    let (_, descriptor) = writer.finish().map_err(Error::other)?;
-    entry.finish(descriptor).map(drop).map_err(Error::other)
+impl<W: Write> Writer<W> {
+    pub fn new(to: W) -> Self {
+        Self(ZipArchiveWriter::new(BufWriter::new(to)))
+    }
+
+    pub fn add(&mut self, name: &str, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let (mut entry, config) = self.0.new_file(name).start().map_err(Error::other)?;
+        let mut writer = config.wrap(&mut entry);
+        write(&mut writer)?;
+        let (_, descriptor) = writer.finish().map_err(Error::other)?;
+        entry.finish(descriptor).map(drop).map_err(Error::other)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        Ok(self.0.finish().map_err(Error::other)?.flush()?)
+    }
 }

@@ -59,7 +59,12 @@ impl Files for Model {
         }
         let metadata = json!({ "keras_version": "3.16.0", "quadrel_version": env!("CARGO_PKG_VERSION"), "quadrel_format": FORMAT });
         let texts = [(archive::METADATA, metadata.to_string()), (archive::CONFIG, json::to_python(&config))];
-        archive::write(to, texts, |to| hdf5::write(&by_path::write(&outline, state, self.device()), to))
+        let mut zip = archive::Writer::new(to);
+        for (name, text) in texts {
+            zip.add(name, |to| Ok(to.write_all(text.as_bytes())?))?;
+        }
+        zip.add(archive::WEIGHTS, |to| hdf5::write(&by_path::write(&outline, state, self.device()), to))?;
+        zip.finish()
     }
 
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<()> {

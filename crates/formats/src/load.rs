@@ -43,7 +43,9 @@ impl Opened {
     fn of(source: Source) -> Result<Self> {
         let head = source.head(64)?;
         match head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).trim_ascii_start() {
-            _ if head.starts_with(archive::SIGNATURE) => Archive::zip(&source).map(Self::Keras),
+            _ if head.starts_with(archive::SIGNATURE) => {
+                archive::members(&source).map(Archive::Zip).map(Self::Keras)
+            }
             _ if head.starts_with(hdf5::SIGNATURE) => Group::open(source).map(Self::Hdf5),
             [b'{', ..] => source
                 .text()

@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufReader, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 
 use quadrel_core_tensor::{Device, Error, Result, Tensor};
@@ -8,11 +7,10 @@ use quadrel_models::Snapshot;
 use quadrel_models::callbacks::{Callback, Run};
 use quadrel_train::data::Array;
 use quadrel_train::options;
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{is_due, validate};
-use crate::{atomic, npy};
+use crate::source::Source;
+use crate::{archive, atomic, npy};
 
 options! {
     /// Backs a run up as it goes. If the program is killed and started again, `fit` goes on from the last backup, and
@@ -48,11 +46,10 @@ impl Callback for BackupAndRestore {
         fs::create_dir_all(&self.backup_dir)
             .and_then(|()| atomic::remove_drafts(&path))
             .map_err(|error| Error::file(&self.backup_dir, error))?;
-        let tensors = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            opened => opened.map_err(Error::from).and_then(|file| read(file, run.model().device())),
-        };
-        run.resume(tensors.map_err(|error| Error::file(&path, error))?, &path);
+        if path.try_exists().map_err(|error| Error::file(&path, error))? {
+            let tensors = read(&Source::open(&path)?, run.model().device());
+            run.resume(tensors.map_err(|error| Error::file(&path, error))?, &path);
+        }
         Ok(())
     }
 
@@ -85,22 +82,17 @@ impl Callback for BackupAndRestore {
 
 /// As NumPy's `savez` does. The archive has a checksum for each array.
 fn write(tensors: &BTreeMap<String, Tensor>, file: &mut File) -> Result<()> {
-    let mut archive = ZipWriter::new(BufWriter::new(file));
-    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let mut zip = archive::Writer::new(file);
     for (name, tensor) in tensors {
-        archive.start_file(format!("{name}.npy"), options).map_err(Error::other)?;
-        npy::write(&mut archive, &Array::from_tensor(tensor)?)?;
+        zip.add(&format!("{name}.npy"), |to| npy::write(to, &Array::from_tensor(tensor)?))?;
     }
-    Ok(archive.finish().map_err(Error::other)?.flush()?)
+    zip.finish()
 }
 
-fn read(file: File, device: &Device) -> Result<BTreeMap<String, Tensor>> {
-    let mut archive = ZipArchive::new(BufReader::new(file)).map_err(Error::other)?;
-    let count = archive.len();
-    let tensor = |index| {
-        let entry = archive.by_index(index).map_err(Error::other)?;
-        let name = entry.name().map_err(Error::other)?.trim_end_matches(".npy").to_owned();
-        Ok((name, npy::read(entry)?.to_tensor(device)?))
+fn read(source: &Source, device: &Device) -> Result<BTreeMap<String, Tensor>> {
+    let tensor = |(name, member): (String, archive::Member)| {
+        let array = npy::read(member.checked()?.reader())?;
+        Ok((name.trim_end_matches(".npy").to_owned(), array.to_tensor(device)?))
     };
-    (0..count).map(tensor).collect()
+    archive::members(source)?.into_iter().map(tensor).collect()
 }
