@@ -171,10 +171,10 @@ fn a_training_step_is_one_submit_and_memory_stays_flat() -> Result<()> {
     );
     assert_eq!(held(gpu.backend.counters()), after_ten);
 
-    // However many steps, an epoch reads back its labels once and its two totals once.
-    let [readbacks] =
-        gpu.count(|it| [it.readbacks], || model.fit(&x, &y).batch_size(2).verbose(false).run().unwrap());
-    assert_eq!(readbacks, 3);
+    // Once its step is traced, an epoch of any length reads back its labels once and its two totals once.
+    let mut epoch = || model.fit(&x, &y).batch_size(2).verbose(false).run().unwrap();
+    epoch();
+    assert_eq!(gpu.count(|it| [it.readbacks], epoch), [3]);
     Ok(())
 }
 

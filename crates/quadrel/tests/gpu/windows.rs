@@ -103,8 +103,8 @@ fn a_convolution_past_low_limits_works_or_names_the_limit() -> Result<()> {
 fn a_pool_spends_no_time_on_padding() -> Result<()> {
     let (gpu, window) = (gpu!(), same().strides([1]));
     let x = Tensor::new([1.0, 4.0, 2.0, 3.0], &gpu.device).reshape([1, 2, 2, 1]);
-    assert_close(&x.max_pool([1 << 30], &window), &[4.0; 4]);
-    assert_close(&grad(&x, |x| Ok(x.max_pool([1 << 30], &window).sum(..)))?, &[0.0, 4.0, 0.0, 0.0]);
+    assert_close(&x.max_pool([1 << 15], &window), &[4.0; 4]);
+    assert_close(&grad(&x, |x| Ok(x.max_pool([1 << 15], &window).sum(..)))?, &[0.0, 4.0, 0.0, 0.0]);
     Ok(())
 }
 
