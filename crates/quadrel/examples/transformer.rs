@@ -39,8 +39,11 @@ fn main() -> Result<()> {
             .apply(Positions::default());
         block(block(x)).apply(LayerNormalization::new()).apply(Dense::new(NUMBERS).activation(Softmax))
     })?;
-    model.compile(Adam::new(2e-3), SparseCategoricalCrossentropy::new())?.metric(Accuracy);
-    model.fit(&x, &y).epochs(4).batch_size(64).run()?;
+    // At a constant rate the loss spikes now and then, and training could end on a spike.
+    let (epochs, batch_size) = (4, 64);
+    let rate = CosineDecay::new(2e-3, epochs * x.dim(0).div_ceil(batch_size));
+    model.compile(Adam::new(rate), SparseCategoricalCrossentropy::new())?.metric(Accuracy);
+    model.fit(&x, &y).epochs(epochs).batch_size(batch_size).run()?;
 
     let answers = model.predict(&x_test)?.argmax(-1);
     println!();
