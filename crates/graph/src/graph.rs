@@ -45,10 +45,8 @@ impl Graph {
 
     /// Adds an operation, unless its inputs do not suit it.
     pub fn add(&mut self, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
-        let specs: SmallVec<[&Spec; 3]> = inputs.iter().map(|&input| &self[input].spec).collect();
-        let spec = op.infer(&specs)?;
-        drop(specs);
-        Ok(self.push(Node { op, inputs: inputs.into(), spec }))
+        let spec = self.infer(&op, inputs)?;
+        Ok(self.push(Node { op, inputs: SmallVec::from_slice(inputs), spec }))
     }
 
     /// Adds operations of one input, each applied to the result of the one before.
@@ -109,7 +107,7 @@ impl Graph {
         &self,
         mut rewrite: impl FnMut(&mut Graph, NodeId, Node) -> Result<NodeId>,
     ) -> Result<Self> {
-        let mut graph = Self::default();
+        let mut graph = self.with_same_capacity();
         let mut ids = Vec::with_capacity(self.nodes.len());
         for (id, node) in self.nodes.iter().enumerate() {
             let node = node.translated(|input| ids[input]);
@@ -119,11 +117,12 @@ impl Graph {
     }
 
     /// Adds a node that [`rewrite`](Self::rewrite) handed out.
-    pub fn keep(&mut self, node: Node) -> Result<NodeId> {
-        match node.op {
-            Op::Input(source) => Ok(self.input(source, node.spec)),
-            op => self.add(op, &node.inputs),
+    #[inline]
+    pub fn keep(&mut self, mut node: Node) -> Result<NodeId> {
+        if !matches!(node.op, Op::Input(_)) {
+            node.spec = self.infer(&node.op, &node.inputs)?;
         }
+        Ok(self.push(node))
     }
 
     /// The graph without the nodes that no output or update needs.
@@ -166,7 +165,7 @@ impl Graph {
 
     /// The graph of these nodes in this order, which must list each after its inputs.
     pub(crate) fn reordered(&self, order: impl Iterator<Item = NodeId>) -> Self {
-        let mut graph = Self::default();
+        let mut graph = self.with_same_capacity();
         let mut ids = vec![NodeId::MAX; self.nodes.len()];
         for id in order {
             ids[id] = graph.push(self[id].translated(|input| ids[input]));
@@ -174,9 +173,18 @@ impl Graph {
         graph.with_results_of(self, &ids)
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, node: Node) -> NodeId {
         self.nodes.push(node);
         self.nodes.len() - 1
+    }
+
+    fn infer(&self, op: &Op, inputs: &[NodeId]) -> Result<Spec> {
+        op.infer(&inputs.iter().map(|&input| &self[input].spec).collect::<SmallVec<[_; 3]>>())
+    }
+
+    fn with_same_capacity(&self) -> Self {
+        Self { nodes: Vec::with_capacity(self.nodes.len()), ..Self::default() }
     }
 
     fn with_results_of(mut self, old: &Self, ids: &[NodeId]) -> Self {
@@ -187,14 +195,17 @@ impl Graph {
 }
 
 impl Node {
+    #[inline]
     fn translated(&self, moved: impl Fn(NodeId) -> NodeId) -> Self {
-        Self { inputs: self.inputs.iter().copied().map(moved).collect(), ..self.clone() }
+        let inputs = self.inputs.iter().copied().map(moved).collect();
+        Self { op: self.op.clone(), inputs, spec: self.spec.clone() }
     }
 }
 
 impl Index<NodeId> for Graph {
     type Output = Node;
 
+    #[inline]
     fn index(&self, id: NodeId) -> &Node {
         &self.nodes[id]
     }

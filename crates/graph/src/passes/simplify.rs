@@ -1,10 +1,10 @@
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{Binary, Compare, DType, Graph, MatMul, Node, NodeId, Op, Rhs, Scalar, Unary};
 
 /// Folds constants, drops operations that do nothing or are not needed, and computes repeated ones once.
 pub fn simplify(graph: &Graph) -> Graph {
-    let mut seen = FxHashMap::default();
+    let mut seen = FxHashMap::with_capacity_and_hasher(graph.nodes().len(), FxBuildHasher);
     let simplified = graph.rewrite(|graph, _, mut node| {
         absorb_views(graph, &mut node);
         cap_with_minimum(graph, &mut node);
@@ -32,7 +32,7 @@ fn absorb_views(graph: &Graph, node: &mut Node) {
         Op::MatMul(layout) if !matches!(layout.rhs, Rhs::Panels(_)) => {
             let mut transposed = [layout.lhs_transposed, layout.rhs == Rhs::Transposed];
             for (input, transposed) in node.inputs.iter_mut().zip(&mut transposed) {
-                if swaps_last_axes(&graph[*input].op) {
+                while swaps_last_axes(&graph[*input].op) {
                     *input = graph[*input].inputs[0];
                     *transposed = !*transposed;
                 }
