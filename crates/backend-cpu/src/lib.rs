@@ -19,6 +19,7 @@ mod plan;
 mod pool;
 mod sequence;
 mod simd;
+mod spares;
 mod window;
 
 use std::fmt;
@@ -32,21 +33,30 @@ use quadrel_graph::{Backend, Buffer, Error, Graph, Op, Plan, Result, Source, Spe
 use crate::memory::Block;
 use crate::pool::Pool;
 pub use crate::simd::SimdLevel;
+use crate::spares::{LARGE_BYTES, Spares};
 
 /// The CPU backend. By default it uses every core and the widest instructions that the processor has.
 ///
 /// Results do not depend on the number of threads. They may differ in rounding between SIMD levels.
-#[derive(Clone)]
 pub struct Cpu {
     level: SimdLevel,
     pool: Arc<Pool>,
+    spares: Arc<Spares>,
     timed: bool,
 }
 
 impl Default for Cpu {
     fn default() -> Self {
         let threads = available_parallelism().map_or(1, NonZeroUsize::get);
-        Self { level: SimdLevel::available()[0], pool: Arc::new(Pool::new(threads)), timed: false }
+        let pool = Arc::new(Pool::new(threads));
+        Self { level: SimdLevel::available()[0], pool, spares: Arc::default(), timed: false }
+    }
+}
+
+/// A clone shares the threads but no memory, so that each device counts its own.
+impl Clone for Cpu {
+    fn clone(&self) -> Self {
+        Self { pool: Arc::clone(&self.pool), spares: Arc::default(), ..*self }
     }
 }
 
@@ -84,7 +94,7 @@ impl fmt::Display for Cpu {
 
 impl Backend for Cpu {
     fn upload(&self, _: &Spec, bytes: &[u8]) -> Result<Buffer> {
-        Block::copy_of(bytes).map(Buffer::new)
+        Block::copy_of(bytes, &self.spares)
     }
 
     fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
@@ -92,8 +102,28 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn is_host(&self) -> bool {
+        true
+    }
+
     fn arena(&self, bytes: usize) -> Result<Buffer> {
-        Block::zeroed(bytes).map(Buffer::new)
+        // A new arena means new work, and what the old work left would add to its peak.
+        if bytes >= LARGE_BYTES {
+            self.spares.trim();
+        }
+        Block::zeroed(bytes)
+    }
+
+    fn pooled_bytes(&self) -> usize {
+        self.spares.idle_bytes()
+    }
+
+    fn trim(&self) {
+        self.spares.trim();
+    }
+
+    fn forgo_reuse(&self, buffer: &Buffer) {
+        Block::of(buffer).into_iter().for_each(Block::forgo_reuse);
     }
 
     fn has_kernel(&self, _: &Op, _: &[&Spec]) -> bool {

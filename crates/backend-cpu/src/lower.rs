@@ -260,6 +260,7 @@ impl<'a> Lowering<'a> {
             arena_bytes: temporary_bytes.saturating_add(all_scratch),
             steps,
             pool: Arc::clone(&cpu.pool),
+            spares: Arc::clone(&cpu.spares),
             listing,
         }
     }

@@ -1,9 +1,15 @@
 use std::alloc::{self, Layout};
 use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use quadrel_graph::{Buffer, Error, Result};
+
+use crate::spares::{LARGE_BYTES, Spares};
 
 /// A vector that straddles two cache lines costs two loads.
 pub const CACHE_LINE: usize = 64;
@@ -18,14 +24,20 @@ pub struct Block {
 
 enum Storage {
     /// Small tensors live beside their reference count, which saves an allocation.
-    Inline(UnsafeCell<[u64; CACHE_LINE / 8]>),
-    /// Aligned by hand: the allocator's own aligned path is several times slower.
-    Heap { allocation: NonNull<u8>, layout: Layout, start: *mut u8 },
+    Inline(MaybeUninit<UnsafeCell<[u64; CACHE_LINE / 8]>>),
+    Heap(Allocation),
+    Lent(Loan),
 }
 
-// SAFETY: a block owns its memory, and is written only through a unique buffer.
-unsafe impl Send for Block {}
-// SAFETY: as above.
+/// A large allocation, which goes back among its device's spares.
+struct Loan {
+    /// Absent only while it is being dropped.
+    allocation: Option<Allocation>,
+    spares: Arc<Spares>,
+    worth_keeping: AtomicBool,
+}
+
+// SAFETY: a block is written only through a unique buffer.
 unsafe impl Sync for Block {}
 
 impl Block {
@@ -37,41 +49,51 @@ impl Block {
         }
     }
 
+    /// A new buffer, and where its bytes start.
+    ///
     /// # Safety
     /// Every byte must be written before [`bytes`](Self::bytes) is called.
-    #[inline]
-    pub unsafe fn uninitialized(len: usize) -> Result<Self> {
-        Self::allocate(len, alloc::alloc)
+    #[inline(always)]
+    pub unsafe fn uninitialized(len: usize, spares: &Arc<Spares>) -> Result<(Buffer, *mut u8)> {
+        let out_of_memory = || Error::OutOfMemory { requested: len };
+        // Each kind is built in its place, since copying a value that was just written stalls the processor.
+        let buffer = match len {
+            ..=CACHE_LINE => Buffer::new(Self { len, storage: Storage::Inline(MaybeUninit::uninit()) }),
+            LARGE_BYTES.. => {
+                let loan = Loan::new(len, spares).ok_or_else(out_of_memory)?;
+                Buffer::new(Self { len, storage: Storage::Lent(loan) })
+            }
+            _ => {
+                let allocation = Allocation::uninitialized(len).ok_or_else(out_of_memory)?;
+                Buffer::new(Self { len, storage: Storage::Heap(allocation) })
+            }
+        };
+        let start = Self::of(&buffer)?.start();
+        Ok((buffer, start))
     }
 
-    pub fn zeroed(len: usize) -> Result<Self> {
-        Self::allocate(len, alloc::alloc_zeroed)
+    pub fn zeroed(len: usize) -> Result<Buffer> {
+        let allocation =
+            Allocation::by(alloc::alloc_zeroed, len).ok_or(Error::OutOfMemory { requested: len })?;
+        allocation.prefer_huge_pages(len);
+        Ok(Buffer::new(Self { len, storage: Storage::Heap(allocation) }))
     }
 
     #[inline]
-    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+    pub fn copy_of(bytes: &[u8], spares: &Arc<Spares>) -> Result<Buffer> {
         // SAFETY: the new block has room for `bytes`, and the copy fills it.
         unsafe {
-            let block = Self::uninitialized(bytes.len())?;
-            block.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            Ok(block)
+            let (buffer, start) = Self::uninitialized(bytes.len(), spares)?;
+            start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Ok(buffer)
         }
     }
 
-    #[inline]
-    fn allocate(len: usize, allocator: unsafe fn(Layout) -> *mut u8) -> Result<Self> {
-        if len <= CACHE_LINE {
-            return Ok(Self { len, storage: Storage::Inline(UnsafeCell::default()) });
+    /// Makes its memory go back to the system, and not among the spares.
+    pub fn forgo_reuse(&self) {
+        if let Storage::Lent(loan) = &self.storage {
+            loan.worth_keeping.store(false, Relaxed);
         }
-        let out_of_memory = || Error::OutOfMemory { requested: len };
-        let layout = Layout::array::<u8>(len.saturating_add(CACHE_LINE)).map_err(|_| out_of_memory())?;
-        // SAFETY: the layout is not empty.
-        let allocation = NonNull::new(unsafe { allocator(layout) }).ok_or_else(out_of_memory)?;
-        let start = allocation.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE));
-        if len >= 2 * HUGE_PAGE {
-            prefer_huge_pages(start, len);
-        }
-        Ok(Self { len, storage: Storage::Heap { allocation, layout, start } })
     }
 
     #[inline]
@@ -82,8 +104,9 @@ impl Block {
     #[inline]
     pub fn start(&self) -> *mut u8 {
         match &self.storage {
-            Storage::Inline(words) => words.get().cast(),
-            Storage::Heap { start, .. } => *start,
+            Storage::Inline(words) => UnsafeCell::raw_get(words.as_ptr()).cast(),
+            Storage::Heap(allocation) => allocation.start(),
+            Storage::Lent(loan) => loan.allocation.as_ref().expect("the loan has not ended").start(),
         }
     }
 
@@ -94,24 +117,73 @@ impl Block {
     }
 }
 
-impl Drop for Block {
-    #[inline]
+impl Loan {
+    fn new(len: usize, spares: &Arc<Spares>) -> Option<Self> {
+        Some(Self {
+            allocation: Some(spares.take(len)?),
+            spares: Arc::clone(spares),
+            worth_keeping: true.into(),
+        })
+    }
+}
+
+impl Drop for Loan {
     fn drop(&mut self) {
-        if let Storage::Heap { allocation, layout, .. } = self.storage {
-            // SAFETY: it was allocated with this layout.
-            unsafe { alloc::dealloc(allocation.as_ptr(), layout) }
+        let end = if *self.worth_keeping.get_mut() { Spares::put_back } else { Spares::free };
+        self.allocation.take().into_iter().for_each(|allocation| end(&self.spares, allocation));
+    }
+}
+
+/// Memory from the allocator, aligned to a cache line by hand: its own aligned path is several times slower.
+pub struct Allocation {
+    address: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it owns its memory.
+unsafe impl Send for Allocation {}
+
+impl Allocation {
+    #[inline]
+    pub fn uninitialized(capacity: usize) -> Option<Self> {
+        Self::by(alloc::alloc, capacity)
+    }
+
+    #[inline]
+    fn by(allocator: unsafe fn(Layout) -> *mut u8, capacity: usize) -> Option<Self> {
+        let layout = Layout::array::<u8>(capacity.saturating_add(CACHE_LINE)).ok()?;
+        // SAFETY: the layout is not empty.
+        Some(Self { address: NonNull::new(unsafe { allocator(layout) })?, layout })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.layout.size() - CACHE_LINE
+    }
+
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        self.address.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE))
+    }
+
+    /// Spares its first `len` bytes most of their page faults and TLB misses. It is only a hint, so failure is ignored.
+    pub fn prefer_huge_pages(&self, len: usize) {
+        if len.min(self.capacity()) < 2 * HUGE_PAGE {
+            return;
+        }
+        #[cfg(target_os = "linux")]
+        {
+            let skipped = self.start().align_offset(HUGE_PAGE);
+            let whole_pages = (len.min(self.capacity()) - skipped) / HUGE_PAGE * HUGE_PAGE;
+            // SAFETY: the range lies inside the allocation, and this advice does not change its contents.
+            unsafe { libc::madvise(self.start().add(skipped).cast(), whole_pages, libc::MADV_HUGEPAGE) };
         }
     }
 }
 
-/// Spares a large block most of its page faults and TLB misses. It is only a hint, so failure is ignored.
-#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-fn prefer_huge_pages(start: *mut u8, len: usize) {
-    #[cfg(target_os = "linux")]
-    {
-        let skipped = start.align_offset(HUGE_PAGE);
-        let whole_pages = (len - skipped) / HUGE_PAGE * HUGE_PAGE;
-        // SAFETY: the range lies inside the block, and this advice does not change its contents.
-        unsafe { libc::madvise(start.add(skipped).cast(), whole_pages, libc::MADV_HUGEPAGE) };
+impl Drop for Allocation {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { alloc::dealloc(self.address.as_ptr(), self.layout) }
     }
 }

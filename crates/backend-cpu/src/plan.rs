@@ -11,6 +11,7 @@ use quadrel_graph::{Buffer, Error, Plan, Result};
 use crate::listing::Listing;
 use crate::memory::{Block, CACHE_LINE};
 use crate::pool::Pool;
+use crate::spares::Spares;
 
 /// An address that is known once a run's buffers are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +138,7 @@ pub struct CpuPlan {
     pub arena_bytes: usize,
     pub steps: Vec<ScheduledStep>,
     pub pool: Arc<Pool>,
+    pub spares: Arc<Spares>,
     pub listing: Listing,
 }
 
@@ -185,7 +187,7 @@ impl CpuPlan {
         assert_eq!(inputs.len(), self.inputs.len(), "a plan takes one buffer for each input");
         for (buffer, input) in inputs.iter_mut().zip(&self.inputs) {
             if input.updated && !buffer.is_unique() {
-                *buffer = Buffer::new(Block::copy_of(Block::of(buffer)?.bytes())?);
+                *buffer = Block::copy_of(Block::of(buffer)?.bytes(), &self.spares)?;
             }
             let block = Block::of(buffer)?;
             assert_eq!(block.len(), input.bytes, "a plan's inputs have the specs it was compiled for");
@@ -193,15 +195,16 @@ impl CpuPlan {
         }
         for &bytes in &self.output_bytes {
             // SAFETY: some step writes all of each output, and they are dropped if a step fails.
-            let buffer = Buffer::new(unsafe { Block::uninitialized(bytes)? });
-            values.push(Block::of(&buffer)?.start());
+            let (buffer, start) = unsafe { Block::uninitialized(bytes, &self.spares)? };
+            values.push(start);
             outputs.push(buffer);
         }
         let mut start = std::ptr::null_mut();
         if self.arena_bytes > 0 {
             let arena = arena.ok_or_else(|| Error::argument("arena", "a buffer", "none"))?;
-            assert!(arena.is_unique() && Block::of(arena)?.len() >= self.arena_bytes, "the arena is unfit");
-            start = Block::of(arena)?.start();
+            let (unique, block) = (arena.is_unique(), Block::of(arena)?);
+            assert!(unique && block.len() >= self.arena_bytes, "the arena is unfit");
+            start = block.start();
         }
         values.extend(self.temporaries.iter().map(|&offset| start.wrapping_add(offset)));
         Ok(start)

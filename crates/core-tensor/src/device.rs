@@ -54,7 +54,7 @@ pub struct Memory {
     pub live_bytes: usize,
     /// The most that `live_bytes` has been.
     pub peak_bytes: usize,
-    /// Arenas, packed weights and pooled textures. [`Device::trim`] frees those that no model or function owns.
+    /// Arenas, packed weights and pooled memory. [`Device::trim`] frees those that no model or function owns.
     pub cached_bytes: usize,
 }
 
@@ -85,6 +85,12 @@ impl Device {
         self.0.shared.threads.iter().for_each(|local| drop(mem::take(&mut *local.eager.lock())));
         self.eager_cache().free_large_arenas();
         self.backend().trim();
+    }
+
+    /// Whether its tensors are in the host's memory, so that reading one never waits.
+    #[inline]
+    pub fn is_host(&self) -> bool {
+        self.backend().is_host()
     }
 
     /// Its backend, if that is a `B`.

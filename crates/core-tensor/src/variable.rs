@@ -4,7 +4,7 @@ use std::{fmt, mem};
 use parking_lot::Mutex;
 use quadrel_graph::{Error, Result, Shape, Spec};
 
-use crate::slots::{LockedSlots, SlotKey};
+use crate::slots::{LockedSlots, Slot, SlotKey};
 use crate::store::Key;
 use crate::tensor::unique_id;
 use crate::{Device, Released, Tensor, autodiff, trace};
@@ -214,7 +214,9 @@ impl Owner {
         let Some(mut slots) = self.device.slots().lock_for(&[self.slot]) else { return 0 };
         let slot = slots.remove(self.slot);
         slots.publish();
-        slot.map_or(0, |slot| slot.value.dispose().bytes_freed)
+        let Some(Slot { value, .. }) = slot else { return 0 };
+        value.to_buffer().iter().for_each(|buffer| self.device.backend().forgo_reuse(buffer));
+        value.dispose().bytes_freed
     }
 }
 

@@ -30,6 +30,7 @@ pub struct Cached {
 }
 
 impl Cached {
+    #[inline]
     fn serves(&self, bytes: usize, device: &Device) -> bool {
         self.bytes >= bytes && Arc::ptr_eq(&self.ledgers[0].0, &device.ledger().0)
     }
@@ -50,6 +51,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn adopt(&self, buffer: Buffer, bytes: usize, device: &Device) -> Cached {
+        device.backend().forgo_reuse(&buffer);
         let ledgers = [device.ledger().clone(), self.ledger.clone()];
         ledgers.iter().for_each(|ledger| _ = ledger.0.fetch_add(bytes, Ordering::Relaxed));
         Cached { buffer, bytes, ledgers }
@@ -68,11 +70,22 @@ impl Cache {
         bytes: usize,
         device: &Device,
     ) -> Result<&'a mut Buffer> {
-        held.take_if(|arena| !arena.serves(bytes, device));
+        let outgrown = held.take_if(|arena| !arena.serves(bytes, device)).is_some();
         Ok(match held {
             Some(arena) => &mut arena.buffer,
-            None => &mut held.insert(self.adopt(device.backend().arena(bytes)?, bytes, device)).buffer,
+            None => &mut held.insert(self.new_arena(bytes, outgrown, device)?).buffer,
         })
+    }
+
+    /// Where one arena was outgrown the next is likely to be, as sequences get longer. Faulting in a large one takes as
+    /// long as many steps, so it gets room to grow, which costs no pages until it is used.
+    #[cold]
+    fn new_arena(&self, bytes: usize, outgrown: bool, device: &Device) -> Result<Cached> {
+        let of = |bytes| Ok(self.adopt(device.backend().arena(bytes)?, bytes, device));
+        match outgrown && bytes > PRIVATE_ARENA_BYTES {
+            true => of(bytes.saturating_add(bytes / 2)).or_else(|_| of(bytes)),
+            false => of(bytes),
+        }
     }
 }
 

@@ -23,6 +23,11 @@ pub trait Backend: fmt::Display + Any + Send + Sync {
         Box::pin(future::ready(self.download(buffer, &mut |bytes| copy = bytes.to_vec()).map(|()| copy)))
     }
 
+    /// Whether plans finish before they return and a download copies nothing, so that reading a result at once is free.
+    fn is_host(&self) -> bool {
+        false
+    }
+
     /// Working memory for the plans that ask for it, which cannot be downloaded.
     fn arena(&self, _bytes: usize) -> Result<Buffer> {
         Err(Error::op("arena", format_args!("{self} has none")))
@@ -35,6 +40,9 @@ pub trait Backend: fmt::Display + Any + Send + Sync {
 
     /// Frees them.
     fn trim(&self) {}
+
+    /// A hint that this buffer is a weight or the like, whose memory is not worth keeping for reuse once it is dropped.
+    fn forgo_reuse(&self, _buffer: &Buffer) {}
 
     /// Whether it runs this [`Op::Attention`] or [`Op::Recurrent`], and its gradients, on inputs of these specs. If
     /// not, it gets the formula that defines the operation.
@@ -71,6 +79,7 @@ pub struct Buffer(Arc<dyn Any + Send + Sync>);
 
 impl Buffer {
     /// Wraps a backend's storage.
+    #[inline]
     pub fn new(storage: impl Any + Send + Sync) -> Self {
         Self(Arc::new(storage))
     }
