@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use quadrel::data::Array;
-use quadrel::{DType, Device, Model, Outputs};
+use quadrel::{DType, Device, Model, Outputs, Tensors};
 use serde_json::json;
 
 use crate::backend::Backend;
@@ -94,22 +94,28 @@ impl Bench {
 /// From host memory to host memory.
 #[inline]
 fn step(model: &mut Model, x: &[Array], y: Option<&[Array]>) -> quadrel::Result<()> {
-    let x = upload(x, model.device())?;
-    if let Some(y) = y {
-        let y = upload(y, model.device())?;
-        return model.train_on_batch(&x, &y).map(|logs| _ = black_box(logs.loss));
+    match (x, y) {
+        // One input and one target need no lists.
+        ([x], None) => predict(model, &x.to_tensor(model.device())?),
+        ([x], Some([y])) => train(model, &x.to_tensor(model.device())?, &y.to_tensor(model.device())?),
+        (x, None) => predict(model, upload(x, model.device())?),
+        (x, Some(y)) => train(model, upload(x, model.device())?, upload(y, model.device())?),
     }
-    model.predict_all(&x)?.iter().try_for_each(|output| match output.dtype() {
+}
+
+#[inline]
+fn train(model: &mut Model, x: impl Tensors, y: impl Tensors) -> quadrel::Result<()> {
+    model.train_on_batch(x, y).map(|logs| _ = black_box(logs.loss))
+}
+
+#[inline]
+fn predict(model: &Model, x: impl Tensors) -> quadrel::Result<()> {
+    model.predict_all(x)?.iter().try_for_each(|output| match output.dtype() {
         DType::F32 => output.to_vec::<f32>().map(|values| _ = black_box(values)),
         _ => Array::from_tensor(output).map(|values| _ = black_box(values)),
     })
 }
 
-#[inline]
 fn upload(arrays: &[Array], device: &Device) -> quadrel::Result<Outputs> {
-    let mut tensors = Outputs::new();
-    for array in arrays {
-        tensors.push(array.to_tensor(device)?);
-    }
-    Ok(tensors)
+    arrays.iter().map(|array| array.to_tensor(device)).collect()
 }

@@ -59,7 +59,7 @@ pub fn apply(device: &Device, op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
         }
     };
     Ok(match plan.run(device, inputs, workspace) {
-        Ok(buffer) => Tensor::stored(device, plan.output.clone(), buffer),
+        Ok(buffer) => Tensor::stored(device, &plan.output, buffer),
         Err(error) => Tensor::faulty(device, plan.output.clone(), error),
     })
 }
@@ -82,10 +82,7 @@ pub fn unrunnable(device: &Device, op: &Op, inputs: &[&Tensor]) -> Result<Tensor
 fn hash(op: &Op, inputs: &[&Tensor]) -> u64 {
     let mut hasher = FxHasher::default();
     op.hash(&mut hasher);
-    for input in inputs {
-        input.dtype().hash(&mut hasher);
-        input.shape().iter().for_each(|&dim| hasher.write_usize(dim));
-    }
+    inputs.iter().for_each(|input| input.spec.hash(&mut hasher));
     hasher.finish()
 }
 

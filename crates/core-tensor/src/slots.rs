@@ -73,6 +73,13 @@ impl LockedSlots<'_> {
 }
 
 impl Slot {
+    /// Makes everyone else wait for the next value, and gives the present one.
+    #[inline]
+    pub fn lease(&self) -> &Tensor {
+        self.leased.set(true);
+        &self.value
+    }
+
     /// Ends a lease, if there was one, and counts an assignment.
     #[inline]
     pub fn mark_assigned(&self) {

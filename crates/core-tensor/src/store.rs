@@ -61,13 +61,14 @@ impl Shard {
         let mut entries = self.lock();
         entries.references -= 1;
         let entry = &mut entries.map[key];
-        entry.references -= 1;
-        if entry.references > 0 {
+        if entry.references > 1 {
+            entry.references -= 1;
             return entry.references;
         }
         self.live_bytes.store(self.live_bytes() - entry.bytes, Relaxed);
-        let entry = entries.map.remove(key);
-        drop((entries, entry));
+        let buffer = entries.map.remove(key).and_then(|entry| entry.buffer);
+        drop(entries);
+        drop(buffer);
         0
     }
 
@@ -124,7 +125,9 @@ pub struct ShardLock<'a>(Option<(&'a Shard, MutexGuard<'a, Entries>)>);
 impl<'a> ShardLock<'a> {
     #[inline]
     pub fn of(&mut self, shard: &'a Shard) -> &mut Entries {
-        self.0.take_if(|(held, _)| !std::ptr::eq(*held, shard));
+        if self.0.as_ref().is_some_and(|(held, _)| !std::ptr::eq(*held, shard)) {
+            self.0 = None;
+        }
         &mut self.0.get_or_insert_with(|| (shard, shard.lock())).1
     }
 }

@@ -138,11 +138,13 @@ impl Tensor {
         Self { device: device.clone(), spec, content, id: unique_id() }
     }
 
-    #[inline]
-    pub(crate) fn stored(device: &Device, spec: Spec, buffer: Buffer) -> Self {
-        let device = device.here();
+    /// Always inlined, so that the tensor is written once, where it is wanted. A copy of what was just written stalls the
+    /// processor for as long as all the rest takes.
+    #[inline(always)]
+    pub(crate) fn stored(device: &Device, spec: &Spec, buffer: Buffer) -> Self {
+        let (device, id) = (device.here(), unique_id());
         let content = Content::Stored(device.insert(buffer, spec.bytes()));
-        Self { device, spec, content, id: unique_id() }
+        Self { device, spec: spec.clone(), content, id }
     }
 
     #[cold]
@@ -162,8 +164,13 @@ impl Tensor {
     pub(crate) fn key(&self) -> Result<Key> {
         match self.content {
             Content::Stored(key) => Ok(key),
-            _ => self.check().and(Err(Error::EscapedTrace)),
+            _ => Err(self.why_not_stored()),
         }
+    }
+
+    #[cold]
+    fn why_not_stored(&self) -> Error {
+        self.check().err().unwrap_or(Error::EscapedTrace)
     }
 
     /// What tells its entry from every other that is alive.

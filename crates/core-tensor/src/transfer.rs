@@ -9,6 +9,7 @@ use crate::{Device, Element, Tensor, trace};
 /// Reading and moving.
 impl Tensor {
     /// The elements in row-major order. `T` must be the tensor's own type.
+    #[inline]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.read(<[T]>::to_vec)
     }
@@ -27,6 +28,7 @@ impl Tensor {
     /// Shows `reader` the elements in row-major order, without a copy where the device allows it.
     ///
     /// Reading inside a traced function makes that function run eagerly.
+    #[inline]
     pub fn read<T: Element, R>(&self, reader: impl FnOnce(&[T]) -> R) -> Result<R> {
         self.expect::<T>()?;
         self.read_bytes(|bytes| reader(bytemuck::checked::cast_slice(bytes)))
@@ -51,7 +53,7 @@ impl Tensor {
             return self.clone();
         }
         let moved = match self.read_bytes(|bytes| device.backend().upload(&self.spec, bytes)).flatten() {
-            Ok(buffer) => Self::stored(device, self.spec.clone(), buffer),
+            Ok(buffer) => Self::stored(device, &self.spec, buffer),
             Err(error) => Self::faulty(device, self.spec.clone(), error),
         };
         let origin = self.device.clone();
@@ -60,18 +62,19 @@ impl Tensor {
 
     /// Adopts memory that `device`'s backend made for this spec. It is for a backend's own ways in.
     pub fn from_buffer(buffer: Buffer, spec: Spec, device: &Device) -> Self {
-        Self::stored(device, spec, buffer)
+        Self::stored(device, &spec, buffer)
     }
 
     /// The backend's handle to the values. It is for a backend's own ways out.
     #[inline]
     pub fn to_buffer(&self) -> Result<Buffer> {
         match self.content {
-            Content::Traced { .. } => trace::compute(self, Some(trace::Fallback::ReadsValue))?.to_buffer(),
-            _ => self.buffer(&mut ShardLock::default()),
+            Content::Stored(key) => Ok(self.device.shard().lock().buffer(key)),
+            _ => trace::compute(self, Some(trace::Fallback::ReadsValue))?.buffer(&mut ShardLock::default()),
         }
     }
 
+    #[inline]
     pub(crate) fn read_bytes<R>(&self, reader: impl FnOnce(&[u8]) -> R) -> Result<R> {
         let (mut reader, mut result) = (Some(reader), None);
         self.device
@@ -80,6 +83,7 @@ impl Tensor {
         Ok(result.expect("a download that succeeds shows its bytes once"))
     }
 
+    #[inline]
     fn expect<T: Element>(&self) -> Result<()> {
         self.check()?;
         if T::DTYPE != self.dtype() {

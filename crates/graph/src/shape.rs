@@ -1,15 +1,18 @@
-use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::{Deref, DerefMut, Range};
+use std::{array, fmt};
 
 use smallvec::SmallVec;
 
 use crate::DType;
 
 /// A short list of sizes or axes.
-pub type Dims = SmallVec<[usize; 4]>;
+pub type Dims = SmallVec<[usize; INLINE_DIMS]>;
+
+const INLINE_DIMS: usize = 4;
 
 /// The length of each axis, outermost first. A scalar has none.
-#[derive(Default, PartialEq, Eq, Hash)]
+#[derive(Default, Eq)]
 pub struct Shape(Dims);
 
 impl Shape {
@@ -55,11 +58,26 @@ fn product(dims: &[usize]) -> usize {
     dims.iter().fold(1, |count, &dim| count.saturating_mul(dim))
 }
 
+// The derived forms of these three call routines that are made for long slices, which shows in the cost of a small op.
 impl Clone for Shape {
-    // The derived clone goes element by element, which shows in the cost of a small op.
     #[inline]
     fn clone(&self) -> Self {
-        Self(Dims::from_slice(self))
+        self[..].into()
+    }
+}
+
+impl PartialEq for Shape {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.rank() == other.rank() && self.iter().zip(other).all(|(a, b)| a == b)
+    }
+}
+
+impl Hash for Shape {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_usize(self.rank());
+        self.iter().for_each(|&dim| hasher.write_usize(dim));
     }
 }
 
@@ -83,6 +101,7 @@ impl<'a> IntoIterator for &'a Shape {
     type Item = &'a usize;
     type IntoIter = std::slice::Iter<'a, usize>;
 
+    #[inline]
     fn into_iter(self) -> Self::IntoIter {
         self.0.iter()
     }
@@ -97,7 +116,12 @@ impl FromIterator<usize> for Shape {
 impl From<&[usize]> for Shape {
     #[inline]
     fn from(dims: &[usize]) -> Self {
-        Self(Dims::from_slice(dims))
+        Self(match dims.len() {
+            rank @ ..=INLINE_DIMS => {
+                Dims::from_buf_and_len(array::from_fn(|axis| dims.get(axis).copied().unwrap_or(0)), rank)
+            }
+            _ => Dims::from_vec(dims.to_vec()),
+        })
     }
 }
 
@@ -114,6 +138,7 @@ impl From<Vec<usize>> for Shape {
 }
 
 impl From<&Shape> for Shape {
+    #[inline]
     fn from(shape: &Shape) -> Self {
         shape.clone()
     }
@@ -148,6 +173,7 @@ pub struct Spec {
 
 impl Spec {
     /// A spec of this shape and type.
+    #[inline]
     pub fn new(shape: impl Into<Shape>, dtype: DType) -> Self {
         Self { shape: shape.into(), dtype }
     }

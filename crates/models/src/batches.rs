@@ -35,33 +35,36 @@ pub struct Samples<T> {
     pub rows: usize,
 }
 
+/// The rows that inputs, targets and sample weights must all have.
+#[inline]
+pub fn common_rows(parts: [&[&Tensor]; 3], device: &Device) -> Result<usize> {
+    let first = parts[0].first().ok_or_else(|| Error::argument("x", "at least one tensor", "none"))?;
+    let common = first.shape().first().copied().unwrap_or(0);
+    for (argument, tensors) in ["x", "y", "sample_weight"].into_iter().zip(parts) {
+        for (index, &tensor) in tensors.iter().enumerate() {
+            let mistake = |wanted: &str| {
+                Err(Error::argument(label(argument, index, tensors.len()), wanted, tensor.spec()))
+            };
+            tensor.check()?;
+            match tensor.shape().first() {
+                _ if tensor.device() != device => return Err(Error::DeviceMismatch),
+                None => return mistake("a first axis with one row for each sample"),
+                Some(&rows) if rows != common => return mistake(&format!("{common} rows, as in `x`")),
+                Some(0) => return mistake("at least one row"),
+                Some(&rows) if i32::try_from(rows).is_err() => return mistake("fewer than 2^31 rows"),
+                Some(_) => {}
+            }
+        }
+    }
+    Ok(common)
+}
+
 impl<'a> Samples<&'a Tensor> {
     #[inline]
     pub fn new(parts: [&[&'a Tensor]; 3], device: &Device) -> Result<Self> {
         let layout = Layout { inputs: parts[0].len(), targets: parts[1].len() };
-        if layout.inputs == 0 {
-            return Err(Error::argument("x", "at least one tensor", "none"));
-        }
-        let mut samples = Self { tensors: SmallVec::new(), layout, rows: 0 };
-        for (argument, tensors) in ["x", "y", "sample_weight"].into_iter().zip(parts) {
-            for (index, &tensor) in tensors.iter().enumerate() {
-                let mistake = |wanted: &str| {
-                    Err(Error::argument(label(argument, index, tensors.len()), wanted, tensor.spec()))
-                };
-                tensor.check()?;
-                match tensor.shape().first() {
-                    _ if tensor.device() != device => return Err(Error::DeviceMismatch),
-                    None => return mistake("a first axis with one row for each sample"),
-                    Some(&rows) if !samples.tensors.is_empty() && rows != samples.rows => {
-                        return mistake(&format!("{} rows, as in `x`", samples.rows));
-                    }
-                    Some(0) => return mistake("at least one row"),
-                    Some(&rows) if i32::try_from(rows).is_err() => return mistake("fewer than 2^31 rows"),
-                    Some(&rows) => samples.rows = rows,
-                }
-                samples.tensors.push(tensor);
-            }
-        }
+        let mut samples = Self { tensors: SmallVec::new(), layout, rows: common_rows(parts, device)? };
+        parts.into_iter().flatten().for_each(|&tensor| samples.tensors.push(tensor));
         Ok(samples)
     }
 

@@ -3,27 +3,27 @@ use quadrel_layers::Tensors;
 use quadrel_train::data::{Batch, Dataset};
 
 use crate::batch_size::DEFAULT_ROWS;
-use crate::batches::Samples;
+use crate::batches::{Samples, common_rows};
 use crate::feed::{Feed, Options, Source};
 use crate::{Model, NO_TARGETS};
 
 /// Predicting. Several threads may do so at once.
 impl Model {
     /// The output for any number of samples, computed in batches.
+    #[inline]
     pub fn predict(&self, x: impl Tensors) -> Result<Tensor> {
         self.only_output(self.predict_all(x)?, "predict_all")
     }
 
     /// Like [`predict`](Self::predict), for a model with several outputs.
+    #[inline]
     pub fn predict_all(&self, x: impl Tensors) -> Result<Outputs> {
         self.ensure_alive("predict")?;
-        let samples = Samples::new([&x.list(), &[], &[]], self.device())?;
-        if samples.rows <= DEFAULT_ROWS || samples.rows <= self.inference_rows(&samples) {
-            return self.predict_step(&samples);
+        let x = x.list();
+        match common_rows([&x, &[], &[]], self.device())? {
+            ..=DEFAULT_ROWS => self.predict_step(&x),
+            _ => self.predict_many(&x),
         }
-        // The same mistake, told with the shapes that the caller knows.
-        let retold = |error| self.build(&samples.specs(samples.rows), self.device()).and(Err(error));
-        self.predict_with(&x).run_all().or_else(retold)
     }
 
     /// The output for all the samples as one batch.
@@ -41,9 +41,19 @@ impl Model {
         Predict { model: self, source: Source::dataset(dataset), options: Options::default() }
     }
 
+    fn predict_many(&self, x: &[&Tensor]) -> Result<Outputs> {
+        let samples = Samples::new([x, &[], &[]], self.device())?;
+        if samples.rows <= self.inference_rows(&samples) {
+            return self.predict_step(x);
+        }
+        // The same mistake, told with the shapes that the caller knows.
+        let retold = |error| self.build(&samples.specs(samples.rows), self.device()).and(Err(error));
+        self.predict_with(x).run_all().or_else(retold)
+    }
+
     #[inline]
-    fn predict_step(&self, batch: &Samples<&Tensor>) -> Result<Outputs> {
-        self.predictor.call(batch.inputs(), |x| self.call(x, false))
+    fn predict_step(&self, x: &[&Tensor]) -> Result<Outputs> {
+        self.predictor.call(x, |x| self.call(x, false))
     }
 
     #[inline]
@@ -89,7 +99,7 @@ impl Predict<'_> {
         let (model, mut batches) = (self.model, Vec::new());
         model.ensure_alive("predict")?;
         let mut feed = Feed::open(model, &self.source, &self.options, None, "steps")?;
-        feed.for_each(|batch| model.predict_step(batch).map(|outputs| batches.push(outputs)))?;
+        feed.for_each(|batch| model.predict_step(batch.inputs()).map(|outputs| batches.push(outputs)))?;
         let joined = |output: usize| match &batches[..] {
             [only] => Ok(only[output].clone()),
             _ => Tensor::concat(batches.iter().map(|outputs| &outputs[output]), 0),

@@ -184,6 +184,7 @@ impl Runner {
         let checked =
             self.check_targets(&samples, self.findings().targets.iter().map(|it| it.without_count()));
         match checked.and_then(|()| self.run(model, &samples)) {
+            Ok(measures) if measures.len() == 1 => logs_of(&measures, &[]),
             Ok(measures) => logs_of(&measures, &self.findings().figures),
             // The full check knows that a stray index was a label, and in which row.
             Err(error) => self.check(model, &samples, &[samples.rows]).and(Err(error)),

@@ -18,6 +18,7 @@ impl Tensor {
     }
 
     /// A copy of row-major `values`, which must be as many as `shape` has elements.
+    #[inline]
     pub fn from_slice<T: Element>(values: &[T], shape: impl Into<Shape>, device: &Device) -> Result<Self> {
         let spec = Spec::new(shape, T::DTYPE);
         if values.len() != spec.shape.count() {
@@ -25,7 +26,7 @@ impl Tensor {
             return Err(Error::argument("values", wanted, values.len()));
         }
         let buffer = device.backend().upload(&spec, bytemuck::cast_slice(values))?;
-        Ok(Self::stored(device, spec, buffer))
+        Ok(Self::stored(device, &spec, buffer))
     }
 
     /// One value everywhere.

@@ -8,7 +8,7 @@ use quadrel_graph::{Plan, Result, Source, Spec};
 
 use super::prelude::{Computed, Prelude, Preludes};
 use super::recording::{Held, Recording};
-use crate::slots::SlotKey;
+use crate::slots::{Slot, SlotKey};
 use crate::store::ShardLock;
 use crate::workspace::{Cache, Workspace};
 use crate::{Device, Outputs, Tensor};
@@ -38,7 +38,7 @@ pub struct Binding {
 impl Program {
     pub fn compile(recording: Recording, preludes: &Preludes) -> Result<Self> {
         let Recording { device, graph, held } = &recording;
-        let (prelude_graphs, graph) = split_prelude(&simplify(&device.backend().prepare(simplify(graph))?));
+        let (prelude_graphs, graph) = split_prelude(&simplify(&device.backend().prepare(graph.clone())?));
         let mut updated = vec![false; graph.nodes().len()];
         graph.updates().iter().for_each(|update| updated[update.input] = true);
         let (mut used, mut arguments) = (Vec::new(), Vec::new());
@@ -60,23 +60,25 @@ impl Program {
         })
     }
 
-    /// Runs on arguments that are stored, and like those it was recorded with. Gives `None`, having done
-    /// nothing, if one of its variables no longer exists.
+    /// Runs on arguments that are stored, and like those it was recorded with, and appends to `outputs`. Gives `None`,
+    /// having done nothing, if one of its variables no longer exists.
     #[inline]
     pub fn run(
         &self,
         arguments: &[&Tensor],
+        outputs: &mut Outputs,
         binding: &mut Binding,
         workspace: &mut Workspace,
         cache: &Cache,
-    ) -> Option<Result<Outputs>> {
+    ) -> Option<Result<()>> {
         let mut run = Run { program: self, kept: workspace.inputs.len(), workspace, leased: false };
         let unchanged =
             self.held.is_empty() && binding.checked_at == Some(self.recording.device.slots().changes());
-        let bound = if unchanged { Ok(()) } else { run.bind(binding, cache)? };
-        Some(bound.and_then(|()| {
-            run.finish(arguments, binding.device.get_or_insert_with(|| self.recording.device.here()), cache)
-        }))
+        if !unchanged && let Err(error) = run.bind(binding, cache)? {
+            return Some(Err(error));
+        }
+        let device = binding.device.get_or_insert_with(|| self.recording.device.here());
+        Some(run.finish(arguments, outputs, device, cache))
     }
 }
 
@@ -105,14 +107,14 @@ impl Run<'_> {
 
         let mut lock = ShardLock::default();
         for (input, updated) in held {
-            let value = input.value(&slots);
+            let value = match (input, updated) {
+                (&Held::Variable(key), true) => slots[key].lease(),
+                _ => input.value(&slots),
+            };
             let (entries, key) =
                 (lock.of(value.device.shard()), value.key().expect("held values are stored"));
             self.workspace.inputs.push(if *updated { entries.lend(key) } else { entries.buffer(key) });
-            if let (Held::Variable(slot), true) = (input, updated) {
-                slots[*slot].leased.set(true);
-                self.leased = true;
-            }
+            self.leased |= updated;
         }
         drop(lock);
         drop(slots);
@@ -134,15 +136,23 @@ impl Run<'_> {
     }
 
     #[inline]
-    fn finish(&mut self, arguments: &[&Tensor], device: &Device, cache: &Cache) -> Result<Outputs> {
+    fn finish(
+        &mut self,
+        arguments: &[&Tensor],
+        outputs: &mut Outputs,
+        device: &Device,
+        cache: &Cache,
+    ) -> Result<()> {
         let mut lock = ShardLock::default();
         for &index in &self.program.arguments {
             self.workspace.inputs.push(arguments[index].buffer(&mut lock)?);
         }
         drop(lock);
         self.workspace.run(&*self.program.plan, cache, device)?;
-        let outputs = self.workspace.outputs.drain(..).zip(&self.program.outputs);
-        Ok(outputs.map(|(buffer, spec)| Tensor::stored(device, spec.clone(), buffer)).collect())
+        for (buffer, spec) in self.workspace.outputs.drain(..).zip(&self.program.outputs) {
+            outputs.push(Tensor::stored(device, spec, buffer));
+        }
+        Ok(())
     }
 
     fn end_leases(&mut self) {
@@ -151,18 +161,18 @@ impl Run<'_> {
         let (mut lock, mut copies) = (ShardLock::default(), Vec::new());
         for (buffer, (input, updated)) in self.workspace.inputs.drain(self.kept..).zip(held) {
             if let (&Held::Variable(key), true) = (input, updated) {
-                let value = &slots[key].value;
-                let copy = lock
-                    .of(value.device.shard())
-                    .take_back(value.key().expect("held values are stored"), buffer);
-                copies.extend(copy.map(|buffer| (key, buffer)));
-                slots[key].mark_assigned();
+                let slot @ Slot { value, .. } = &slots[key];
+                let entry = value.key().expect("held values are stored");
+                if let Some(copy) = lock.of(value.device.shard()).take_back(entry, buffer) {
+                    copies.push((key, copy));
+                }
+                slot.mark_assigned();
             }
         }
         drop(lock);
         let replace = |(key, buffer)| {
             let value: &mut Tensor = &mut slots[key].value;
-            mem::replace(value, Tensor::stored(&recording.device, value.spec.clone(), buffer))
+            mem::replace(value, Tensor::stored(&recording.device, &value.spec, buffer))
         };
         let _replaced: Vec<_> = copies.into_iter().map(replace).collect();
         slots.publish();

@@ -90,8 +90,8 @@ impl Session {
     }
 
     #[inline]
-    fn run(&mut self, arguments: &[&Tensor], cache: &Cache) -> Option<Result<Outputs>> {
-        self.entry.as_ref()?.program.run(arguments, &mut self.binding, &mut self.workspace, cache)
+    fn run(&mut self, arguments: &[&Tensor], outputs: &mut Outputs, cache: &Cache) -> Option<Result<()>> {
+        self.entry.as_ref()?.program.run(arguments, outputs, &mut self.binding, &mut self.workspace, cache)
     }
 }
 
@@ -108,10 +108,12 @@ impl Replayer {
         if recorder::is_active() || autodiff::is_active() {
             return recorder::call(arguments, function);
         }
-        self.replay(arguments).unwrap_or_else(|| {
-            let eagerly = self.state.lock().fallback.is_some();
-            self.settle(arguments, recorder::record(arguments, eagerly, function)?)
-        })
+        let mut outputs = Outputs::new();
+        if let Some(replayed) = self.replay(arguments, &mut outputs) {
+            return replayed.map(|()| outputs);
+        }
+        let eagerly = self.state.lock().fallback.is_some();
+        self.settle(arguments, recorder::record(arguments, eagerly, function)?)
     }
 
     /// Turns tracing off, for a function whose host state changes too seldom to be noticed, or on again.
@@ -150,8 +152,9 @@ impl Replayer {
         &self.sessions.get_or_init(Box::default).get_or_default().0
     }
 
-    fn replay(&self, arguments: &[&Tensor]) -> Option<Result<Outputs>> {
-        if let Some(error) = arguments.iter().find_map(|argument| argument.key().err()) {
+    /// The outputs are written in place, since passing them up from call to call takes as long as a small kernel.
+    fn replay(&self, arguments: &[&Tensor], outputs: &mut Outputs) -> Option<Result<()>> {
+        if let Err(error) = arguments.iter().try_for_each(|argument| argument.key().map(drop)) {
             return Some(Err(error));
         }
         let mut session = self.session().lock();
@@ -159,7 +162,7 @@ impl Replayer {
             let entry = self.state.lock().find(arguments);
             session.switch_to(entry.filter(|entry| entry.can_replay(arguments)));
         }
-        session.run(arguments, &self.cache)
+        session.run(arguments, outputs, &self.cache)
     }
 
     /// Completes a call that was traced, and learns from it.
@@ -189,14 +192,15 @@ impl Replayer {
         state.entries.insert(0, Arc::clone(&entry));
         drop((state, replaced, evicted));
 
-        let mut session = self.session().lock();
+        let (mut session, mut outputs) = (self.session().lock(), Outputs::new());
         session.switch_to(Some(entry));
-        let result = session.run(arguments, &self.cache).expect("the trace keeps its variables alive");
+        let result =
+            session.run(arguments, &mut outputs, &self.cache).expect("the trace keeps its variables alive");
         drop(session);
         if contradicted {
             self.reset(Some(Fallback::ReadsHostState));
         }
-        result
+        result.map(|()| outputs)
     }
 
     fn reset(&self, fallback: Option<Fallback>) {

@@ -38,6 +38,7 @@ impl Array {
     }
 
     /// Its values on a device.
+    #[inline]
     pub fn to_tensor(&self, device: &Device) -> Result<Tensor> {
         match self.dtype() {
             DType::F32 => Tensor::from_slice::<f32>(self.as_slice()?, self.shape(), device),
@@ -52,16 +53,19 @@ impl Array {
     }
 
     /// The length of each axis.
+    #[inline]
     pub fn shape(&self) -> &Shape {
         &self.spec.shape
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.spec.dtype
     }
 
     /// The elements in row-major order. `T` must be the array's own type.
+    #[inline]
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         if T::DTYPE != self.dtype() {
             return Err(Error::op(
@@ -130,6 +134,7 @@ impl Array {
         Self { spec, words: Arc::new(words), first_byte: 0 }
     }
 
+    #[inline]
     fn bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[self.first_byte..][..self.spec.bytes()]
     }
