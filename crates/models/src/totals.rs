@@ -1,5 +1,6 @@
 //! From the tensors that steps give to logs.
 
+use std::mem;
 use std::sync::Arc;
 
 use quadrel_core_tensor::{Error, Outputs, Result, Tensor};
@@ -42,8 +43,8 @@ fn widened(tensor: &Tensor) -> Result<Vec<f64>> {
     tensor.read(|values: &[f32]| values.iter().copied().map(f64::from).collect())
 }
 
-/// Adds up the measures of many steps: on the device for a while, so that no step waits for a readback, and
-/// then in `f64`, so that a long epoch loses no precision.
+/// Adds up the measures of many steps in `f64`, so that a long epoch loses no precision. On a GPU they are first added
+/// there for a while, so that no step waits for a readback.
 #[derive(Clone, Default)]
 pub struct Totals {
     /// The sum over `steps` steps of `rows_each` rows.
@@ -60,11 +61,11 @@ impl Totals {
 
     #[inline]
     pub fn add(&mut self, measures: Outputs, rows: usize) -> Result<()> {
+        if measures[0].device().is_host() {
+            return self.absorb(&measures, 1, rows);
+        }
         if self.steps > 0 && !self.pending.iter().map(Tensor::spec).eq(measures.iter().map(Tensor::spec)) {
-            return Err(Error::op(
-                "metrics",
-                "every batch must give the same figures, with as many statistics",
-            ));
+            return Err(unlike_batches());
         }
         if rows != self.rows_each || self.steps == Self::MAX_PENDING_STEPS {
             self.settle()?;
@@ -97,13 +98,30 @@ impl Totals {
     }
 
     fn settle(&mut self) -> Result<()> {
-        self.settled.resize(self.settled.len().max(self.pending.len()), Vec::new());
-        for (pending, settled) in self.pending.drain(..).zip(&mut self.settled) {
-            let weight = if pending.rank() == 0 { self.rows_each as f64 } else { 1.0 };
-            settled.resize(pending.count(), 0.0);
-            settled.iter_mut().zip(widened(&pending)?).for_each(|(total, value)| *total += value * weight);
+        let (pending, steps) = (mem::take(&mut self.pending), mem::take(&mut self.steps));
+        if steps > 0 { self.absorb(&pending, steps, self.rows_each) } else { Ok(()) }
+    }
+
+    /// Adds the sums over some steps of equal rows to the settled figures.
+    #[inline]
+    fn absorb(&mut self, sums: &[Tensor], steps: usize, rows_each: usize) -> Result<()> {
+        if self.settled.is_empty() {
+            self.settled = sums.iter().map(|sum| vec![0.0; sum.count()]).collect();
         }
-        self.rows += std::mem::take(&mut self.steps) * self.rows_each;
+        if !self.settled.iter().map(Vec::len).eq(sums.iter().map(Tensor::count)) {
+            return Err(unlike_batches());
+        }
+        for (sum, totals) in sums.iter().zip(&mut self.settled) {
+            let weight = if sum.rank() == 0 { rows_each as f64 } else { 1.0 };
+            sum.read(|values: &[f32]| {
+                totals.iter_mut().zip(values).for_each(|(total, &value)| *total += f64::from(value) * weight);
+            })?;
+        }
+        self.rows += steps * rows_each;
         Ok(())
     }
+}
+
+fn unlike_batches() -> Error {
+    Error::op("metrics", "every batch must give the same figures, with as many statistics")
 }
