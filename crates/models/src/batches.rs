@@ -104,8 +104,6 @@ impl Samples<Tensor> {
     /// These rows of every tensor.
     #[inline]
     pub fn pick(&self, rows: &[i32]) -> Result<Self> {
-        let indices = Tensor::from_slice(rows, [rows.len()], self.tensors[0].device())?;
-        let tensors = self.tensors.iter().map(|tensor| tensor.gather(&indices, 0)).collect();
-        Ok(Self { tensors, layout: self.layout, rows: rows.len() })
+        Ok(Self { tensors: Tensor::gather_rows(&self.tensors, rows)?, layout: self.layout, rows: rows.len() })
     }
 }

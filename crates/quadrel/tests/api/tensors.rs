@@ -36,6 +36,26 @@ fn tensors_move_between_threads_and_the_peak_covers_them_all() {
 }
 
 #[test]
+fn gathering_rows_by_host_indices_is_a_gather() -> Result<()> {
+    let device = device();
+    let ramp = |width: usize| Tensor::arange(6 * width, &device).cast(DType::F32).reshape([6, width]);
+    let tensors = [ramp(3), ramp(5000), ramp(0), Tensor::arange(6, &device), ramp(3).greater(7.0)];
+    for rows in [&[4, 1, 2, 3, 3, 0][..], &[3, 4, 5], &[]] {
+        for (got, tensor) in Tensor::gather_rows(&tensors, rows)?.iter().zip(&tensors) {
+            let want = tensor.gather(&Tensor::new(rows, &device), 0);
+            assert_eq!((got.spec(), values(got)), (want.spec(), values(&want)));
+        }
+    }
+    for index in [-1, 6] {
+        let stray = Tensor::gather_rows(&tensors[..1], &[0, index])?;
+        assert_eq!(stray[0].to_vec::<f32>(), Err(Error::IndexOutOfRange { index, len: 6 }));
+    }
+    let twice = |x: &Tensor| Ok(Tensor::gather_rows(std::slice::from_ref(x), &[1, 1])?[0].sum(..));
+    assert_close(&grad(&ramp(1), twice)?, &[0.0, 2.0, 0.0, 0.0, 0.0, 0.0]);
+    Ok(())
+}
+
+#[test]
 fn trimming_frees_what_eager_ops_cached() {
     let device = device();
     let x = Tensor::ones([300, 300], &device);

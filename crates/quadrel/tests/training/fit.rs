@@ -2,7 +2,8 @@ use quadrel::prelude::*;
 use quadrel::{Fit, Logs};
 
 use crate::samples::{assert_logs, labels, linear_classifier, set_waves};
-use crate::support::{assert_mentions, device, wave, weight_bits};
+use crate::support::oracle::Oracle;
+use crate::support::{assert_mentions, assert_within, classification, classifier, device, wave, weight_bits};
 
 /// The last of two epochs, in order and in batches of 4.
 fn fitted(fit: Fit<'_>) -> Result<Logs> {
@@ -177,5 +178,16 @@ fn bad_options_are_named_before_a_weight_moves() -> Result<()> {
     refuses(&|fit| fit.class_weight([(3, 2.0)]), &["class_weight", "less than 3"]);
     refuses(&|fit| fit.class_weight([(0, f32::NAN)]), &["class_weight", "NaN"]);
     assert_eq!(weight_bits(&model), before);
+    Ok(())
+}
+
+#[test]
+fn a_device_that_is_not_the_host_draws_and_totals_the_same_batches() -> Result<()> {
+    let [here, there] = [device(), Device::new(Oracle)].map(|device| -> Result<Vec<f64>> {
+        let (x, y) = classification(11, &device);
+        let history = classifier(1, &device)?.fit(&x, &y).batch_size(4).verbose(false).run()?;
+        Ok(history.epochs[0].iter().map(|(_, value)| value.into()).collect())
+    });
+    assert_within(&there?, &here?, 1e-4, 1e-5, "logs");
     Ok(())
 }
