@@ -2,7 +2,7 @@
 
 use criterion::{BatchSize, Criterion};
 use quadrel::prelude::*;
-use quadrel_benches::{CASES, CONVNET, LSTM_CLASSIFIER, MLP, ODD, TABULAR, Workload, case_name};
+use quadrel_benches::{Batch, CASES, CONVNET, LSTM_CLASSIFIER, MLP, ODD, TABULAR, Workload, case_name};
 
 use crate::bench;
 
@@ -16,10 +16,35 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
     for (workload, rows, steps) in
         [(TABULAR, 32, 200), (MLP, 128, 200), (ODD, 50, 200), (CONVNET, 128, 20), (LSTM_CLASSIFIER, 32, 20)]
     {
-        custom_loop(criterion, workload, rows)?;
+        custom_loop(criterion, workload.name, &workload.build(default_device())?, &workload.batch(rows)?)?;
         epochs(criterion, workload, rows, steps)?;
     }
+    own_module(criterion)?;
     many_lengths(criterion)
+}
+
+/// The layers of [`TABULAR`], written by hand.
+#[derive(Default, Module)]
+struct Perceptron {
+    kernels: [Weight; 3],
+    biases: [Weight; 3],
+}
+
+impl Forward for Perceptron {
+    fn forward(&self, call: &mut Call<'_>) -> Result<Outputs> {
+        let [x] = call.inputs()?;
+        let dense = |x: &Tensor, layer: usize, units: usize| -> Result<Tensor> {
+            let kernel = call.weight(&self.kernels[layer], [x.dim(-1), units], Init::GlorotUniform)?;
+            Ok(x.matmul(&kernel) + call.weight(&self.biases[layer], [units], Init::Zeros)?)
+        };
+        let hidden = dense(&dense(x, 0, 64)?.relu(), 1, 64)?.relu();
+        Ok(dense(&hidden, 2, 3)?.softmax(-1).into())
+    }
+}
+
+fn own_module(criterion: &mut Criterion) -> Result<()> {
+    let model = Model::new(Perceptron::default(), default_device());
+    custom_loop(criterion, "own tabular", &model, &TABULAR.batch(32)?)
 }
 
 /// An epoch in which every batch has a length of its own: the first, which compiles them all, and a later one.
@@ -41,20 +66,16 @@ fn many_lengths(criterion: &mut Criterion) -> Result<()> {
     Ok(())
 }
 
-fn custom_loop(criterion: &mut Criterion, workload: Workload, rows: usize) -> Result<()> {
-    let (model, batch, optimizer) =
-        (workload.build(default_device())?, workload.batch(rows)?, Optimizer::new(Adam::new(1e-3)));
-    let (x, y, weights) = (
-        batch.inputs(default_device())?.remove(0),
-        batch.labels(default_device())?,
-        model.trainable_variables(),
-    );
+fn custom_loop(criterion: &mut Criterion, name: &str, model: &Model, batch: &Batch) -> Result<()> {
+    let (x, y) = (batch.inputs(default_device())?.remove(0), batch.labels(default_device())?);
+    model.build(&[x.spec().clone()], default_device())?;
+    let (weights, optimizer) = (model.trainable_variables(), Optimizer::new(Adam::new(1e-3)));
     let loss = SparseCategoricalCrossentropy::new();
     let step =
         traced(|[x, y]| Ok([optimizer.minimize(&weights, || loss.compute(y, &model.call(x, true)?[0]))?]));
     for (mode, eager) in [("traced", false), ("eager", true)] {
         step.run_eagerly(eager);
-        bench(criterion, "custom loop", &format!("{}, {mode} {rows}", workload.name), None, |bencher| {
+        bench(criterion, "custom loop", &format!("{name}, {mode} {}", x.dim(0)), None, |bencher| {
             bencher.iter(|| step.call([&x, &y]).expect("the batch is valid"));
         });
     }
@@ -67,13 +88,18 @@ fn epochs(criterion: &mut Criterion, workload: Workload, rows: usize, steps: usi
         (workload.build(default_device())?, workload.batch(rows)?, workload.batch(steps * rows)?);
     let (x, y) = (all.inputs(default_device())?.remove(0), all.labels(default_device())?);
     let name = |what: &str| format!("{}, {what}", workload.name);
-    bench(criterion, "epoch", &name(&format!("{steps} bare steps")), None, |bencher| {
-        bencher.iter(|| {
-            (0..steps).try_for_each(|_| batch.step(&mut model, true).map(drop)).expect("the batch is valid")
+    let mut bare_steps = |model: &mut Model, what: &str, train: bool| {
+        bench(criterion, "epoch", &name(&format!("{steps} bare {what}")), None, |bencher| {
+            bencher.iter(|| {
+                (0..steps).try_for_each(|_| batch.step(model, train).map(drop)).expect("the batch is valid")
+            });
         });
-    });
+    };
+    bare_steps(&mut model, "predictions", false);
+    bare_steps(&mut model, "steps", true);
     let mut model = workload.build(default_device())?;
     model.compile(Adam::new(1e-3), SparseCategoricalCrossentropy::new())?.metric(Accuracy);
+    bare_steps(&mut model, "steps with a metric", true);
     bench(criterion, "epoch", &name(&format!("fit of {steps} steps")), None, |bencher| {
         bencher.iter(|| model.fit(&x, &y).batch_size(rows).verbose(false).run().expect("the data is valid"));
     });
