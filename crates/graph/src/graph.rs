@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::mem;
 use std::ops::Index;
 
 use smallvec::SmallVec;
@@ -126,16 +127,18 @@ impl Graph {
     }
 
     /// The graph without the nodes that no output or update needs.
-    pub fn pruned(&self) -> Self {
-        self.keeping(vec![false; self.nodes.len()])
+    pub fn pruned(self) -> Self {
+        self.keeping(|_| false)
     }
 
     /// Like [`pruned`](Self::pruned), but a plan of it takes the same inputs.
-    pub fn without_unused(&self) -> Self {
-        self.keeping(self.nodes.iter().map(|node| matches!(node.op, Op::Input(_))).collect())
+    pub fn without_unused(self) -> Self {
+        self.keeping(|node| matches!(node.op, Op::Input(_)))
     }
 
-    fn keeping(&self, mut needed: Vec<bool>) -> Self {
+    /// It works in place, since nearly every pass ends with it and most remove little.
+    fn keeping(mut self, always: impl Fn(&Node) -> bool) -> Self {
+        let mut needed: Vec<_> = self.nodes.iter().map(always).collect();
         let updated = self.updates.iter().flat_map(|update| [update.input, update.value]);
         self.outputs.iter().copied().chain(updated).for_each(|id| needed[id] = true);
         for (id, node) in self.nodes.iter().enumerate().rev() {
@@ -143,7 +146,16 @@ impl Graph {
                 node.inputs.iter().for_each(|&input| needed[input] = true);
             }
         }
-        self.reordered((0..self.nodes.len()).filter(|&id| needed[id]))
+        let ids: Vec<_> = needed
+            .iter()
+            .scan(0, |next, &kept| Some(mem::replace(next, *next + usize::from(kept))))
+            .collect();
+        let mut needed = needed.into_iter();
+        self.nodes.retain(|_| needed.next() == Some(true));
+        let inputs = self.nodes.iter_mut().flat_map(|node| &mut node.inputs);
+        let updated = self.updates.iter_mut().flat_map(|update| [&mut update.input, &mut update.value]);
+        inputs.chain(&mut self.outputs).chain(updated).for_each(|id| *id = ids[*id]);
+        self
     }
 
     /// The graph that computes just `outputs`, in time that depends on its own size alone.

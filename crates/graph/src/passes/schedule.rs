@@ -1,5 +1,7 @@
 use std::mem;
 
+use smallvec::SmallVec;
+
 use super::{Kernel, Views};
 use crate::{NodeId, Update};
 
@@ -17,7 +19,7 @@ pub fn schedule(views: &Views, mut kernels: Vec<Kernel>) -> Schedule {
     let graph = &views.graph;
     let mut kernel_of = vec![None; graph.nodes().len()];
     // Each node's readers, and whether they read every element only at their own position.
-    let mut readers = vec![Vec::new(); graph.nodes().len()];
+    let mut readers = vec![SmallVec::<[_; 2]>::new(); graph.nodes().len()];
     let mut needs = vec![Vec::new(); kernels.len()];
     for (index, kernel) in kernels.iter().enumerate() {
         for id in kernel.nodes() {
