@@ -108,7 +108,8 @@ fn attention_memory() -> Result<()> {
         let device = Device::new(Cpu::default());
         let (layer, x) = (Layer::new(MultiHeadAttention::new(2, 32)), Tensor::ones([1, length, 64], &device));
         let step = Replayer::default();
-        step.call(&[&x], |x| all_gradients(&layer, x[0]))?;
+        // Dropped, their memory would count both in the peak and as cached.
+        let _gradients = step.call(&[&x], |x| all_gradients(&layer, x[0]))?;
         let bytes = device.memory().peak_bytes + device.memory().cached_bytes;
         eprintln!(
             "Attention's gradients over {length} steps take {:.1} MiB",
