@@ -11,6 +11,7 @@ mod conv;
 mod gemm;
 mod kernels;
 mod listing;
+mod lockstep;
 mod lower;
 mod memory;
 mod native;
@@ -136,7 +137,8 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
-        Ok(Arc::new(lower::lower(&rematerialize(&conv::rewrite(graph, self.level)?), self)))
+        let graph = kernels::fuse_row_sums(&conv::pool_in_convolutions(&conv::rewrite(graph, self.level)?)?)?;
+        Ok(Arc::new(lower::lower(&rematerialize(&graph), self)))
     }
 }
 

@@ -60,7 +60,7 @@ impl fmt::Display for Listing {
             match line {
                 Line::Kernel(description) => writeln!(f, "{description}")?,
                 Line::Pipeline(chunks, plan) => {
-                    writeln!(f, "for each of {chunks} chunks of the batch:")?;
+                    writeln!(f, "for each of {chunks} chunks:")?;
                     plan.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
                 }
             }

@@ -20,6 +20,8 @@ const WORTH_SHARING: usize = 32_000;
 const TASKS_PER_THREAD: usize = 4;
 /// A shorter task is better waited for than taken over, since its data is in its owner's cache.
 const WORTH_STEALING: usize = 128_000;
+/// A smaller tensor is likely to be in the cache of the core that needs it.
+const WARM_BYTES: usize = 128 << 10;
 /// Unused bytes after each thread's scratch. Prefetchers run this far past a strided write, and would take the next
 /// thread's lines from it.
 const SCRATCH_GAP: usize = 128 << 10;
@@ -30,14 +32,14 @@ pub fn lower(graph: &Graph, cpu: &Cpu) -> CpuPlan {
 
 /// Kernel by kernel, on this many threads.
 pub fn lower_kernels(graph: &Graph, cpu: &Cpu, threads: usize) -> CpuPlan {
-    lower_in_stages(graph, cpu, threads, |_, kernels| kernels.into_iter().map(Stage::Kernel).collect())
+    lower_in_stages(graph, cpu, threads, |_, kernels, _| kernels.into_iter().map(Stage::Kernel).collect())
 }
 
 fn lower_in_stages(
     graph: &Graph,
     cpu: &Cpu,
     threads: usize,
-    group: fn(&Views, Vec<Kernel>) -> Vec<Stage>,
+    group: fn(&Views, Vec<Kernel>, usize) -> Vec<Stage>,
 ) -> CpuPlan {
     let views = Views::new(graph);
     let graph = &views.graph;
@@ -53,14 +55,14 @@ fn lower_in_stages(
         }
     }
     let mut listing = Listing::new(cpu.timed);
-    for stage in group(&views, schedule.kernels) {
+    for stage in group(&views, schedule.kernels, threads) {
         lowering.clock += 1;
         let line = match stage {
             Stage::Kernel(kernel) => {
                 lowering.kernel(&kernel);
                 Line::Kernel(kernel.describe(graph))
             }
-            Stage::Pipeline(body) => Line::Pipeline(body.chunks, pipeline::lower(&mut lowering, &body)),
+            Stage::Pipeline(bodies) => pipeline::lower(&mut lowering, &bodies),
         };
         listing.push(line, lowering.steps.len());
     }
@@ -120,10 +122,9 @@ impl<'a> Lowering<'a> {
         match self.graph[id].op {
             Op::MatMul(layout) => unfused = gemm::lower(self, id, layout, kernel),
             Op::Native(ref native) => match *Special::of(native) {
-                Special::Conv { ref conv, tiling, .. } => {
-                    unfused = conv::lower_packed(self, id, (conv, tiling), kernel)
-                }
+                Special::Conv(ref packed) => unfused = conv::lower_packed(self, id, packed, kernel),
                 Special::WinogradKernel(tiling) => conv::lower_kernel(self, id, tiling),
+                Special::RowSums(_) => kernels::row_sums(self, id, kernel),
             },
             Op::Reduce(op, ref axes) => kernels::reduce(self, id, op, axes.clone(), &kernel.chain),
             Op::Softmax { log } => kernels::softmax(self, id, log),
@@ -168,6 +169,11 @@ impl<'a> Lowering<'a> {
     /// The `index`th input of a node, as that node sees it.
     pub fn input(&self, id: NodeId, index: usize) -> &'a Node {
         &self.graph[self.graph[id].inputs[index]]
+    }
+
+    /// Whether a tensor is likely to lie beyond L2, so that fetching it ahead pays.
+    pub fn is_cold(&self, id: NodeId) -> bool {
+        self.graph[id].spec.bytes() > WARM_BYTES
     }
 
     /// How many tasks to cut this much work into. Results must not depend on the answer.

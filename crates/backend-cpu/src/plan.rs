@@ -27,16 +27,16 @@ pub trait Step: Send + Sync {
     /// How many tasks there are.
     fn tasks(&self) -> usize;
 
-    /// Checks the inputs' values before any task runs.
+    /// Runs before any task: to check the inputs' values, or to set up what the tasks share.
     ///
     /// # Safety
     /// As for [`run`](Self::run).
-    unsafe fn check(&self, _frame: Frame<'_>) -> Result<()> {
+    unsafe fn prepare(&self, _frame: Frame<'_>) -> Result<()> {
         Ok(())
     }
 
     /// # Safety
-    /// `frame` belongs to the plan that this step was lowered for, the steps before it have run, `check` has
+    /// `frame` belongs to the plan that this step was lowered for, the steps before it have run, `prepare` has
     /// passed, and no other thread runs the same task or shares the frame's scratch. A step's places then
     /// hold as many elements as their nodes' specs say, which is what its kernel relies on.
     unsafe fn run(&self, frame: Frame<'_>, task: usize);
@@ -237,7 +237,7 @@ impl CpuPlan {
     ) -> Result<()> {
         // SAFETY: each task runs once, and each thread on its own scratch.
         unsafe {
-            step.check(frame)?;
+            step.prepare(frame)?;
             if *parallel {
                 let run = |task, thread| step.run(frame.with_scratch_from(thread * self.scratch_bytes), task);
                 self.pool.run(*tasks, &run);

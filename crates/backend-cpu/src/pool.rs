@@ -167,7 +167,7 @@ impl Shared {
 }
 
 /// Spins briefly. If `done` does not come true, yields the core and returns false.
-fn spin_until(done: impl Fn() -> bool) -> bool {
+pub fn spin_until(mut done: impl FnMut() -> bool) -> bool {
     for _ in 0..SPINS {
         if done() {
             return true;

@@ -15,7 +15,7 @@ macro_rules! vectors {
             unsafe {
                 S::enter(
                     #[inline(always)]
-                    |simd| {
+                    move |simd| {
                         for at in (0..len).step_by(S::LANES) {
                             let ($simd, $a) = (simd, simd.load(values.add(at)).bitcast::<S::$lanes>());
                             $(let $b = simd.load(others.add(at)).bitcast::<S::$lanes>();)?

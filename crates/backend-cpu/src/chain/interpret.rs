@@ -91,37 +91,42 @@ pub unsafe fn interpret<S: Isa>(code: &[Instruction], streams: *const Stream, ex
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
-                let whole = if columns == S::WIDTH { rows - rows % ROWS } else { 0 };
-                for row in (0..whole).step_by(ROWS) {
-                    Tile::<S, ROWS> { simd, streams, row, columns }.run(code);
+            move |simd| {
+                let tiled = rows - rows % ROWS;
+                for row in (0..tiled).step_by(ROWS) {
+                    match columns == S::WIDTH {
+                        true => Tile::<S, ROWS, false> { simd, streams, row, columns }.run(code),
+                        false => Tile::<S, ROWS, true> { simd, streams, row, columns }.run(code),
+                    }
                 }
-                for row in whole..rows + usize::from(rest > 0) {
-                    Tile::<S, 1> { simd, streams, row, columns: if row < rows { columns } else { rest } }
-                        .run(code);
+                for row in tiled..rows + usize::from(rest > 0) {
+                    let columns = if row < rows { columns } else { rest };
+                    Tile::<S, 1, true> { simd, streams, row, columns }.run(code);
                 }
             },
         );
     }
 }
 
-/// `R` rows from `row` on. Only a single row may be narrower than the registers.
+/// `R` rows from `row` on, which may be `NARROW`er than the registers.
 #[derive(Clone, Copy)]
-struct Tile<S, const R: usize> {
+struct Tile<S, const R: usize, const NARROW: bool> {
     simd: S,
     streams: *const Stream,
     row: usize,
     columns: usize,
 }
 
-impl<S: Isa, const R: usize> Tile<S, R> {
+impl<S: Isa, const R: usize, const NARROW: bool> Tile<S, R, NARROW> {
     #[inline(always)]
     unsafe fn run(self, code: &[Instruction]) {
         let simd = self.simd;
         let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
         let mut tile = [[zero; MAX_VECTORS]; R];
         let mut spilled = [MaybeUninit::<[[f32; MAX_WIDTH]; R]>::uninit(); 2];
-        let spill = spilled.each_mut().map(|area| Stream::tile(area.as_mut_ptr().cast(), S::WIDTH));
+        // Narrow rows are spilled closer together, each over the unused end of the one before.
+        let spilled_row = if NARROW { self.columns.next_multiple_of(S::LANES) } else { S::WIDTH };
+        let spill = spilled.each_mut().map(|area| Stream::tile(area.as_mut_ptr().cast(), spilled_row));
 
         macro_rules! each {
             (|$row:ident, $vector:ident| $body:expr) => {
@@ -144,7 +149,7 @@ impl<S: Isa, const R: usize> Tile<S, R> {
                 $(let $other = self.stream($other);)?
                 match self.stream($slot) {
                     // Knowing that the rows are one and the same, the compiler loads them once.
-                    repeated @ Stream { stride: 0, .. } if R > 1 => set!(|$a, $b in repeated $(, $c in $other)?| $value),
+                    repeated @ Stream { stride: 0, .. } if !NARROW => set!(|$a, $b in repeated $(, $c in $other)?| $value),
                     stream => set!(|$a, $b in stream $(, $c in $other)?| $value),
                 }
             }};
@@ -167,8 +172,8 @@ impl<S: Isa, const R: usize> Tile<S, R> {
                     Instruction::MulThenSubFrom(slot, term) => set!(|a, b = slot, c = term| c - a * b),
                     Instruction::Div(slot) => set!(|a, b = slot| a / b),
                     Instruction::DivInto(slot) => set!(|a, b = slot| b / a),
-                    Instruction::Maximum(slot) => set!(|a, b = slot| math::maximum::<S>(a, b)),
-                    Instruction::Minimum(slot) => set!(|a, b = slot| math::minimum::<S>(a, b)),
+                    Instruction::Maximum(slot) => set!(|a, b = slot| simd.maximum(a, b)),
+                    Instruction::Minimum(slot) => set!(|a, b = slot| simd.minimum(a, b)),
                     Instruction::Equal(slot) => set!(|a, b = slot| a.simd_eq(b).select(one, zero)),
                     Instruction::NotEqual(slot) => set!(|a, b = slot| a.simd_eq(b).select(zero, one)),
                     Instruction::Greater(slot) => set!(|a, b = slot| a.simd_gt(b).select(one, zero)),
@@ -195,7 +200,7 @@ impl<S: Isa, const R: usize> Tile<S, R> {
                         function(
                             values.start,
                             if other.is_some() { others.start } else { values.start },
-                            R * self.columns,
+                            (R - 1) * spilled_row + self.columns,
                         );
                         each!(|row, vector| tile[row][vector] = simd.load(Self::at(values, row, vector)));
                     }
@@ -226,7 +231,7 @@ impl<S: Isa, const R: usize> Tile<S, R> {
     unsafe fn load(self, from: Stream, row: usize, vector: usize) -> S::f32s {
         let from = Self::at(from, row, vector);
         // SAFETY: only the tile's own columns are read.
-        unsafe { if R > 1 { self.simd.load(from) } else { self.simd.load_first(self.lanes(vector), from) } }
+        unsafe { if !NARROW { self.simd.load(from) } else { self.simd.load_first(self.lanes(vector), from) } }
     }
 
     #[inline(always)]
@@ -234,7 +239,7 @@ impl<S: Isa, const R: usize> Tile<S, R> {
         let to = Self::at(to, row, vector);
         // SAFETY: only the tile's own columns are written.
         unsafe {
-            if R > 1 {
+            if !NARROW {
                 self.simd.store(to, value)
             } else {
                 self.simd.store_first(self.lanes(vector), to, value)

@@ -149,13 +149,17 @@ impl Chain {
         unsafe { self.run(frame, &region, product) }
     }
 
-    /// The whole tensors that it reads or writes.
-    pub fn dense_places(&self) -> Vec<Place> {
+    /// The whole tensors that it touches, each with whether it writes it.
+    pub fn dense_places(&self) -> Vec<(Place, bool)> {
         let mut places = Vec::new();
-        for slot in &self.slots {
-            match *slot {
-                Slot::Dense(place) if !places.contains(&place) => places.push(place),
-                _ => {}
+        // What is updated in place is written after it is read.
+        for (index, slot) in self.slots.iter().enumerate().rev() {
+            if let Slot::Dense(place) = *slot
+                && places.iter().all(|&(other, _)| other != place)
+            {
+                let stores =
+                    |it: &Instruction| matches!(*it, Instruction::Store(slot) if usize::from(slot) == index);
+                places.push((place, self.code.iter().any(stores)));
             }
         }
         places

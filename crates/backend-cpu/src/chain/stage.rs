@@ -44,7 +44,7 @@ impl Staged {
         unsafe {
             S::enter(
                 #[inline(always)]
-                |simd| self.copy(simd, frame, elements, to),
+                move |simd| self.copy(simd, frame, elements, to),
             )
         }
     }

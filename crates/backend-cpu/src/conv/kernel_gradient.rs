@@ -4,7 +4,7 @@ use quadrel_graph::{Conv, NodeId};
 
 use super::Sizes;
 use super::slabs::Slabs;
-use crate::gemm::{ROW_GRAIN, Routines, Strip};
+use crate::gemm::{Area, Fetcher, ROW_GRAIN, Routines, Strip};
 use crate::kernels::Shares;
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Regions, Split, Step};
@@ -24,7 +24,7 @@ pub fn lower(
     let cached = SLAB_BYTES / size_of::<f32>() / (channels + filters.min(routines.width));
     let slabs = Slabs::new(&conv.sweeps, batch, channels, cached.max(MIN_SLAB_PIXELS));
     let (inputs, last) = (channels / conv.groups, conv.sweeps.0[conv.sweeps.0.len() - 1]);
-    let rows: Vec<_> = slabs.taps().into_iter().flat_map(|tap| tap..tap + inputs).collect();
+    let rows: Vec<_> = slabs.taps(&conv.sweeps).into_iter().flat_map(|tap| tap..tap + inputs).collect();
 
     let pixels = batch * conv.sweeps.lengths(|sweep| sweep.output).count();
     let each = filters / conv.groups;
@@ -40,6 +40,7 @@ pub fn lower(
     let [_, slab_at] = [panel_bytes, slabs.scratch_bytes].map(|bytes| scratch.take(bytes));
     let step = KernelGradient {
         inputs: lowering.dense_inputs(id),
+        fetches: lowering.is_cold(lowering.graph[id].inputs[0]),
         shares,
         row_parts: Split::new(rows.len(), parts.div_ceil(columns.parts()), ROW_GRAIN),
         columns,
@@ -60,6 +61,8 @@ pub fn lower(
 struct KernelGradient {
     /// The images and the gradient of the output.
     inputs: [Place; 2],
+    /// Whether each slab fetches the next.
+    fetches: bool,
     shares: Shares,
     /// The tasks' rows and panels, within a share of the slabs.
     row_parts: Split,
@@ -97,6 +100,13 @@ impl Step for KernelGradient {
             // SAFETY: the caller's promise. These rows of these panels of the share are the task's own.
             unsafe {
                 let image = self.slabs.read(slab, frame.at(self.inputs[0]), frame.scratch(self.slab_at));
+                let next = self.slabs.pixels((slab + 1).min(slabs.end - 1));
+                let ahead = [
+                    self.slabs.area(slab + 1, frame.at(self.inputs[0])),
+                    Area::dense(frame.at::<f32>(self.inputs[1]).wrapping_add(next.start * n), next.len() * n),
+                ];
+                let work = rows.len() * pixels.len() * panels.len();
+                let mut fetcher = Fetcher::new(&ahead, work).filter(|_| self.fetches && slab + 1 < slabs.end);
                 for panel in panels.clone() {
                     let (group, first) = (panel / in_group, panel % in_group * routines.width);
                     let (column, columns) = (group * each + first, routines.width.min(each - first));
@@ -105,17 +115,20 @@ impl Step for KernelGradient {
                         true => (gradient.cast_const(), *n),
                         false => routines.packed(gradient, *n, [pixels.len(), columns], frame.scratch(0)),
                     };
-                    (routines.multiply)(&Strip {
-                        depth: line,
-                        runs: &self.lines[..pixels.len() / line],
-                        a: image.add(group * inputs),
-                        a_strides: [0, self.pixel_stride],
-                        a_rows: &self.rows[rows.start..],
-                        b,
-                        b_stride,
-                        resume: slab > slabs.start,
-                        ..Strip::of([rows.len(), columns], sums.add(rows.start * n + column), *n)
-                    });
+                    (routines.multiply)(
+                        &Strip {
+                            depth: line,
+                            runs: &self.lines[..pixels.len() / line],
+                            a: image.add(group * inputs),
+                            a_strides: [0, self.pixel_stride],
+                            a_rows: &self.rows[rows.start..],
+                            b,
+                            b_stride,
+                            resume: slab > slabs.start,
+                            ..Strip::of([rows.len(), columns], sums.add(rows.start * n + column), *n)
+                        },
+                        fetcher.as_mut(),
+                    );
                 }
             }
         }

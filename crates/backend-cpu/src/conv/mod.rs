@@ -5,6 +5,7 @@
 
 mod forward;
 mod kernel_gradient;
+mod pooling;
 mod rewrite;
 mod slabs;
 mod transposed;
@@ -13,9 +14,11 @@ mod winograd;
 use quadrel_graph::passes::Kernel;
 use quadrel_graph::{Conv, Graph, NodeId, Role};
 
+pub use self::pooling::pool_in_convolutions;
 pub use self::rewrite::rewrite;
 pub use self::winograd::{Tiling, lower_kernel};
 use crate::lower::Lowering;
+use crate::native::Packed;
 use crate::window;
 
 /// Lowers what [`rewrite`] leaves as it is. Returns the nodes of the kernel's chain that it leaves undone.
@@ -34,13 +37,13 @@ pub fn lower<'a>(lowering: &mut Lowering<'_>, id: NodeId, conv: &Conv, kernel: &
 pub fn lower_packed<'a>(
     lowering: &mut Lowering<'_>,
     id: NodeId,
-    (conv, tiling): (&Conv, Option<Tiling>),
+    packed: &Packed,
     kernel: &'a Kernel,
 ) -> &'a [NodeId] {
-    let sizes = Sizes::of(lowering.graph, conv, id);
-    match tiling {
-        Some(tiling) => winograd::lower(lowering, id, (conv, tiling), sizes, kernel),
-        None => forward::lower(lowering, id, conv, sizes, kernel),
+    let sizes = Sizes::of(lowering.graph, &packed.conv, id);
+    match packed.tiling {
+        Some(tiling) => winograd::lower(lowering, id, (packed, tiling), sizes, kernel),
+        None => forward::lower(lowering, id, packed, sizes, kernel),
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use quadrel_graph::{Stride, Strided, Sweep, Sweeps};
 
+use crate::gemm::Area;
 use crate::plan::Split;
 
 /// A slab is some whole images, or some lines of one: a range of outputs along the first spatial axis.
@@ -67,9 +68,14 @@ impl Slabs {
         [self.slab_strides[1], self.slab_strides[2]]
     }
 
-    /// Where each tap is, from the start of its window.
-    pub fn taps(&self) -> Vec<usize> {
-        offsets(self.sweeps.iter().map(|sweep| (sweep.size, sweep.dilation)), &self.slab_strides[1..])
+    /// Where each tap of these sweeps is, from the start of its window.
+    pub fn taps(&self, sweeps: &Sweeps) -> Vec<usize> {
+        self.grid(sweeps.0.iter().map(|sweep| (sweep.size, sweep.dilation)))
+    }
+
+    /// Where each point of a grid of pixels is, given their number and spacing along each axis.
+    pub fn grid(&self, axes: impl IntoIterator<Item = (usize, usize)>) -> Vec<usize> {
+        offsets(axes, &self.slab_strides[1..])
     }
 
     /// A slab's outputs, counted through the whole batch.
@@ -99,6 +105,20 @@ impl Slabs {
             }
         }
         scratch
+    }
+
+    /// What a slab reads of the batch, or nothing if it is past the last.
+    pub fn area(&self, slab: usize, batch: *const f32) -> Area {
+        if slab >= self.count() {
+            return Area::NONE;
+        }
+        let ((images, lines), first) = (self.place(slab), self.sweeps[0]);
+        let start = lines.start * first.stride;
+        let at = |image: usize, padded: usize| {
+            image * self.strides[0] + padded.saturating_sub(first.before).min(first.input) * self.strides[1]
+        };
+        let end = at(images.end - 1, start + Sweep { output: lines.len(), ..first }.reach());
+        Area::dense(batch.wrapping_add(at(images.start, start)), end - at(images.start, start))
     }
 
     fn place(&self, slab: usize) -> (Range<usize>, Range<usize>) {

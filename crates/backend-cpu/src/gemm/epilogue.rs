@@ -5,11 +5,15 @@ use std::ops::Range;
 use quadrel_graph::passes::{Kernel, Operand};
 use quadrel_graph::{Binary, NodeId, Op, Unary};
 
+use super::ahead::Area;
 use super::factor::Matrix;
 use super::touches::Touches;
 use crate::chain::{Chain, Compiler, Mode, Stream, is_row};
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Regions};
+
+/// The most tensors of an epilogue that are fetched ahead.
+const MAX_WANTED: usize = 4;
 
 /// What a kernel finishes at once.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +30,8 @@ pub struct Epilogue {
     pub chain: Option<Chain>,
     /// `None` if only the chain needs the product, which then never leaves scratch.
     pub home: Option<Place>,
+    /// The whole tensors that the chain touches, each with whether it writes it.
+    wanted: Vec<(Place, bool)>,
     reach: Reach,
     /// The offset in scratch of such a product, and the distance between its rows.
     hot: [usize; 2],
@@ -75,6 +81,7 @@ impl Epilogue {
             cycles: chain.as_ref().map_or(0, |chain| chain.cycles(shape.count())),
             unfused: if chain.is_some() { &[] } else { nodes },
             epilogue: Self {
+                wanted: chain.as_ref().map(Chain::dense_places).unwrap_or_default(),
                 touches,
                 chain,
                 home: hot_rows.is_none().then(|| lowering.home(product)),
@@ -96,6 +103,34 @@ impl Epilogue {
             (None, Reach::Rows) => Matrix::new(frame.scratch::<f32>(hot_at).wrapping_add(column), hot_stride),
             (None, Reach::Panels) => Matrix::new(frame.scratch(hot_at), hot_stride),
         }
+    }
+
+    /// Some rows and columns of a tensor like the product.
+    #[inline(always)]
+    pub fn area(
+        &self,
+        frame: Frame<'_>,
+        place: Option<Place>,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+    ) -> Area {
+        let n = self.touches.stride;
+        let start = |place| frame.at::<f32>(place).wrapping_add(rows.start * n + columns.start);
+        place.map_or(Area::NONE, |place| Area::new(start(place), n, [rows.len(), columns.len()]))
+    }
+
+    /// What the chain will touch to [`finish`](Self::finish) these.
+    #[inline(always)]
+    pub fn wanted(
+        &self,
+        frame: Frame<'_>,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+    ) -> [Area; MAX_WANTED] {
+        let area = |&(place, written)| self.area(frame, Some(place), rows, columns).written(written);
+        let mut areas = [Area::NONE; MAX_WANTED];
+        areas.iter_mut().zip(&self.wanted).for_each(|(to, wanted)| *to = area(wanted));
+        areas
     }
 
     /// Says that one panel of these rows has been stored at its [`target`](Self::target). Panels come in order.

@@ -1,9 +1,8 @@
 //! Products inside a task of another kernel, which packs a right factor once and uses it many times.
 
-use std::ops::Range;
-
 use quadrel_graph::pieces;
 
+use super::ahead::Fetcher;
 use super::routines::Routines;
 use super::tile::Strip;
 use super::touches::Touches;
@@ -31,6 +30,12 @@ impl Matrix {
     #[inline(always)]
     pub fn row(self, row: usize) -> *mut f32 {
         self.start.wrapping_add(row * self.strides[0])
+    }
+
+    /// The matrix from this column on.
+    #[inline(always)]
+    pub fn right_of(self, column: usize) -> Self {
+        Self { start: self.start.wrapping_add(column * self.strides[1]), ..self }
     }
 
     /// The matrix from this row on.
@@ -61,7 +66,7 @@ pub enum Outcome {
 }
 
 impl Factor {
-    /// The factor that [`Routines::pack_columns`] has made at `start`.
+    /// The factor that [`Routines::factor`] has made at `start`.
     pub fn packed(start: *const f32, size: [usize; 2]) -> Self {
         Self { start, stored: size, size, packed: true }
     }
@@ -88,28 +93,17 @@ impl Routines {
     /// # Safety
     /// `from` has this size, and `to` has [`packed_bytes`](Self::packed_bytes).
     pub unsafe fn factor(&self, from: Matrix, size: [usize; 2], to: *mut f32) -> Factor {
-        // SAFETY: the caller's promise.
-        unsafe { self.pack_columns(from, size[0], 0..size[1], to) };
-        Factor::packed(to, size)
-    }
-
-    /// Packs some panels of a matrix.
-    ///
-    /// # Safety
-    /// As for [`factor`](Self::factor), with `columns` starting at a panel.
-    pub unsafe fn pack_columns(&self, from: Matrix, depth: usize, columns: Range<usize>, to: *mut f32) {
-        for panel in pieces(columns, self.width) {
-            let (size, first) =
-                ([depth, panel.len()], from.start.wrapping_add(panel.start * from.strides[1]));
-            let to = to.wrapping_add(panel.start * depth);
+        for panel in pieces(0..size[1], self.width) {
+            let (first, to) = (from.right_of(panel.start).start, to.wrapping_add(panel.start * size[0]));
             // SAFETY: the caller's promise.
             unsafe {
                 match from.strides {
-                    [stride, 1] => self.packed(first, stride, size, to),
-                    [_, stride] => self.transposed(first, stride, size, to),
+                    [stride, 1] => self.packed(first, stride, [size[0], panel.len()], to),
+                    [_, stride] => self.transposed(first, stride, [size[0], panel.len()], to),
                 }
             };
         }
+        Factor::packed(to, size)
     }
 
     /// Multiplies `rows` rows of `a` by `b`, into `c`.
@@ -118,45 +112,43 @@ impl Routines {
     /// All three are in bounds, and the columns of `c` lie side by side.
     #[inline]
     pub unsafe fn product(&self, rows: usize, a: Matrix, b: Factor, c: Matrix, outcome: Outcome) {
-        // SAFETY: the caller's promise.
-        unsafe { self.product_of_columns(rows, a, (b, 0..b.size[1]), c, outcome) }
+        for first in (0..b.size[1]).step_by(self.width) {
+            // SAFETY: the caller's promise.
+            unsafe { self.panel_product(rows, a, (b, first), (c, outcome), None) }
+        }
     }
 
-    /// The same, for some whole panels of `b` and of `c`.
+    /// The same, for the panel that starts at this column.
     ///
     /// # Safety
     /// As for [`product`](Self::product).
     #[inline]
-    pub unsafe fn product_of_columns(
+    pub unsafe fn panel_product(
         &self,
         rows: usize,
         a: Matrix,
-        (b, columns): (Factor, Range<usize>),
-        c: Matrix,
-        outcome: Outcome,
+        (b, column): (Factor, usize),
+        (c, outcome): (Matrix, Outcome),
+        fetcher: Option<&mut Fetcher<'_>>,
     ) {
-        for panel in pieces(columns, self.width) {
-            let (first, b_stride) = match b.stored {
-                [depth, columns] if b.packed => (panel.start * depth, self.padded(columns - panel.start)),
-                [_, columns] => (panel.start, columns),
-            };
-            let strip = Strip {
-                depth: b.size[0],
-                a: a.start,
-                a_strides: a.strides,
-                b: b.start.wrapping_add(first),
-                b_stride,
-                resume: matches!(outcome, Outcome::Add),
-                touches: match outcome {
-                    Outcome::Biased(bias) => {
-                        Touches { bias: bias.wrapping_add(panel.start), ..Touches::default() }
-                    }
-                    _ => Touches::default(),
-                },
-                ..Strip::of([rows, panel.len()], c.start.wrapping_add(panel.start), c.strides[0])
-            };
-            // SAFETY: the caller's promise.
-            unsafe { (self.multiply)(&strip) };
-        }
+        let (first, b_stride) = match b.stored {
+            [depth, columns] if b.packed => (column * depth, self.padded(columns - column)),
+            [_, columns] => (column, columns),
+        };
+        let strip = Strip {
+            depth: b.size[0],
+            a: a.start,
+            a_strides: a.strides,
+            b: b.start.wrapping_add(first),
+            b_stride,
+            resume: matches!(outcome, Outcome::Add),
+            touches: match outcome {
+                Outcome::Biased(bias) => Touches { bias: bias.wrapping_add(column), ..Touches::default() },
+                _ => Touches::default(),
+            },
+            ..Strip::of([rows, self.width.min(b.size[1] - column)], c.right_of(column).start, c.strides[0])
+        };
+        // SAFETY: the caller's promise.
+        unsafe { (self.multiply)(&strip, fetcher) };
     }
 }

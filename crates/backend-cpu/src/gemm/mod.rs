@@ -1,32 +1,34 @@
 //! Matrix products.
 //!
-//! The right factor is cut into panels as wide as the register tile. One panel stays in L2 while the rows of
-//! the left factor pass it, read in place. Every sum runs in order of depth, whatever the blocking.
+//! The right factor is cut into panels as wide as the register tile. One panel stays in L2 while a block of rows
+//! of the left factor passes it. The order of each sum depends on the shapes alone, whatever the blocking.
 
+mod ahead;
 mod blocking;
 mod epilogue;
 mod factor;
 mod narrow;
 mod product;
 mod routines;
+mod row;
 mod tile;
 mod touches;
 mod weights;
 
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{MatMul, NodeId, Rhs, Shape, Strided};
+use quadrel_graph::{MatMul, NodeId, Shape, Strided};
 
-use self::blocking::Blocking;
+pub use self::ahead::{Area, Fetcher};
 pub use self::blocking::PANEL_BYTES;
+use self::blocking::{Blocking, STRIP_ROWS};
 pub use self::epilogue::{Epilogue, Planned, Reach};
 pub use self::factor::{Factor, Matrix, Outcome};
 use self::narrow::Narrow;
-use self::product::{MAX_WANTED, Product, STRIP_ROWS};
+use self::product::Product;
 pub use self::routines::Routines;
 pub use self::tile::{ROW_GRAIN, Strip};
 pub use self::touches::Touches;
 pub use self::weights::{pack_weights, panels};
-use crate::chain::Chain;
 use crate::lower::Lowering;
 
 /// Returns the nodes of the kernel's chain that it leaves undone.
@@ -42,12 +44,7 @@ pub fn lower<'a>(
     let shape = &lowering.graph[id].spec.shape;
     let mut batch = Shape::from(&shape[..shape.rank() - 2]);
 
-    let mut lhs = operands[0].clone();
-    let lhs_transposed = layout.lhs_transposed && blocking::reads_transposed_lhs(m, k, n, level);
-    if layout.lhs_transposed && !lhs_transposed {
-        let rank = lhs.layout.axes.len();
-        lhs.layout.axes.swap(rank - 2, rank - 1);
-    }
+    let lhs_transposed = layout.lhs_transposed;
     let mut starts =
         [(&lhs_batch, m * k), (&rhs_batch, k * n)].map(|(own, size)| matrix_starts(own, size, &batch));
     // Matrices that share their right factor are one tall matrix.
@@ -56,20 +53,16 @@ pub fn lower<'a>(
         starts = [(); 2].map(|()| Strided::contiguous(&[]));
     }
 
-    let blocking = Blocking::new(lowering, batch.count(), [m, k, n], layout.rhs, !layout.lhs_transposed);
+    let blocking = Blocking::new(lowering, batch.count(), [m, k, n], layout);
+    // A chain runs faster over whole rows, where it leaves no lanes empty.
+    let reach = if blocking.finishes_rows(level.width()) { Reach::Rows } else { Reach::Panels };
     let hot_rows = (k <= blocking.depth).then_some(STRIP_ROWS);
     let Planned { epilogue, mut scratch, cycles, unfused } =
-        Epilogue::plan(lowering, id, kernel, Reach::Panels, hot_rows);
-    let (cycles, panel_at) = (cycles + blocking.cycles, scratch.take(blocking.panel_bytes));
-    let mut wanted = epilogue
-        .chain
-        .as_ref()
-        .filter(|_| lowering.parts(cycles) > 1)
-        .map(Chain::dense_places)
-        .unwrap_or_default();
-    wanted.truncate(MAX_WANTED);
+        Epilogue::plan(lowering, id, kernel, reach, hot_rows);
+    let (cycles, packed_at) =
+        (cycles + blocking.cycles, blocking.packed_bytes.map(|bytes| scratch.take(bytes)));
     let step = Product {
-        a: lowering.dense(&lhs),
+        a: lowering.dense(&operands[0]),
         a_strides: if lhs_transposed { [1, m] } else { [k, 1] },
         b: lowering.dense(&operands[1]),
         rhs: layout.rhs,
@@ -77,10 +70,8 @@ pub fn lower<'a>(
         starts,
         blocking,
         epilogue,
-        wanted,
-        fetches_weights: matches!(layout.rhs, Rhs::Panels(_)) && k * n * size_of::<f32>() > PANEL_BYTES / 2,
-        panel_at,
-        routines: Routines::of(level),
+        packed_at,
+        routines: Routines::for_rows(m, level),
     };
     if step.epilogue.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
         lowering.emit(Narrow(step), cycles, Narrow::SCRATCH_BYTES);

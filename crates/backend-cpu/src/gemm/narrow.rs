@@ -49,15 +49,18 @@ impl Narrow {
                     [stride, _] => routines.transposed(lhs, stride, size, panel),
                 };
                 let (a, stride) = product.rhs(frame, &block);
-                (routines.multiply)(&Strip {
-                    depth: block.depth.len(),
-                    a,
-                    a_strides: if product.rhs == Rhs::Transposed { [stride, 1] } else { [1, stride] },
-                    b,
-                    b_stride,
-                    resume: block.depth.start > 0,
-                    ..Strip::of([*n, rows.len()], sums, MAX_WIDTH)
-                });
+                (routines.multiply)(
+                    &Strip {
+                        depth: block.depth.len(),
+                        a,
+                        a_strides: if product.rhs == Rhs::Transposed { [stride, 1] } else { [1, stride] },
+                        b,
+                        b_stride,
+                        resume: block.depth.start > 0,
+                        ..Strip::of([*n, rows.len()], sums, MAX_WIDTH)
+                    },
+                    None,
+                );
             }
             (routines.transpose)(&Transposition {
                 from: sums,
@@ -69,10 +72,13 @@ impl Narrow {
                 padded: false,
             });
             if !epilogue.touches.is_empty() {
-                (routines.multiply)(&Strip {
-                    touches: epilogue.touches.at(frame, first, 0),
-                    ..Strip::of([rows.len(), *n], c, *n)
-                });
+                (routines.multiply)(
+                    &Strip {
+                        touches: epilogue.touches.at(frame, first, 0),
+                        ..Strip::of([rows.len(), *n], c, *n)
+                    },
+                    None,
+                );
             }
         }
     }

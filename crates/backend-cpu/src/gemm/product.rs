@@ -1,21 +1,15 @@
 //! The step that runs a product, block by block.
 
 use std::ops::Range;
-use std::ptr;
 
 use quadrel_graph::{Rhs, Strided, pieces};
 
-use super::blocking::Blocking;
+use super::ahead::{Area, Fetcher};
+use super::blocking::{Blocking, STRIP_ROWS};
 use super::routines::{Panel, Routines};
-use super::tile::{ROW_GRAIN, Strip};
+use super::tile::Strip;
 use super::{Epilogue, Matrix, Touches};
 use crate::plan::{Frame, Place, Step};
-
-/// The rows that are multiplied before an epilogue takes them, while they are still in L1.
-pub const STRIP_ROWS: usize = 2 * ROW_GRAIN;
-
-/// The most tensors that are prefetched: more would overflow the queue of outstanding misses.
-pub const MAX_WANTED: usize = 4;
 
 pub struct Product {
     pub a: Place,
@@ -27,13 +21,17 @@ pub struct Product {
     pub starts: [Strided; 2],
     pub blocking: Blocking,
     pub epilogue: Epilogue,
-    /// The tensors of the chain that are worth prefetching.
-    pub wanted: Vec<Place>,
-    /// Whether the right factor is packed, and too large to be in L2 already.
-    pub fetches_weights: bool,
-    /// In scratch.
-    pub panel_at: usize,
+    /// Where each factor is packed in scratch.
+    pub packed_at: [usize; 2],
     pub routines: Routines,
+}
+
+/// Some rows, depth and columns of one matrix.
+pub struct Block {
+    pub matrix: usize,
+    pub rows: Range<usize>,
+    pub depth: Range<usize>,
+    pub columns: Range<usize>,
 }
 
 impl Step for Product {
@@ -43,77 +41,137 @@ impl Step for Product {
 
     unsafe fn run(&self, frame: Frame<'_>, task: usize) {
         let (matrices, rows, columns) = self.blocking.task(task);
-        let k = self.dims[1];
+        let (k, Blocking { height, depth, .. }) = (self.dims[1], &self.blocking);
         for matrix in matrices {
-            // A product of depth zero still has to write its zeros.
-            for depth in pieces(0..k.max(1), self.blocking.depth) {
-                for columns in pieces(columns.clone(), self.routines.width) {
-                    let block =
-                        Block { matrix, rows: rows.clone(), depth: depth.start..depth.end.min(k), columns };
-                    // SAFETY: the caller's promise; the block is this task's own.
-                    unsafe { self.multiply(frame, &block) }
+            let whole = Block {
+                matrix,
+                rows: rows.start..rows.end,
+                depth: 0..k,
+                columns: columns.start..columns.end,
+            };
+            for row in pieces(rows.clone(), *height) {
+                // A product of depth zero still has to write its zeros.
+                for depth in pieces(0..k.max(1), *depth) {
+                    for column in pieces(columns.clone(), self.routines.width) {
+                        let block = self.block_from(&whole, [row.start, depth.start, column.start]);
+                        // SAFETY: the caller's promise; the block is this task's own.
+                        unsafe { self.multiply(frame, &whole, &block) }
+                    }
                 }
             }
         }
     }
 }
 
-/// One range of depth, for some rows of one panel of one matrix.
-pub struct Block {
-    pub matrix: usize,
-    pub rows: Range<usize>,
-    pub depth: Range<usize>,
-    pub columns: Range<usize>,
-}
-
 impl Product {
-    /// # Safety
-    /// As for [`Step::run`], with the block's earlier depths done.
     #[inline(always)]
-    unsafe fn multiply(&self, frame: Frame<'_>, block: &Block) {
-        let (Block { matrix, depth, columns, .. }, [m, k, n]) = (block, self.dims);
-        let last = depth.end == k;
-        // SAFETY: the caller's promise, and scratch holds a panel.
+    fn block_from(&self, whole: &Block, [row, depth, column]: [usize; 3]) -> Block {
+        Block {
+            matrix: whole.matrix,
+            rows: row..whole.rows.end.min(row + self.blocking.height),
+            depth: depth..whole.depth.end.min(depth + self.blocking.depth),
+            columns: column..whole.columns.end.min(column + self.routines.width),
+        }
+    }
+
+    #[inline(always)]
+    fn block_after(&self, whole: &Block, Block { rows, depth, columns, .. }: &Block) -> Option<Block> {
+        let start = if columns.end < whole.columns.end {
+            [rows.start, depth.start, columns.end]
+        } else if depth.end < whole.depth.end {
+            [rows.start, depth.end, whole.columns.start]
+        } else {
+            (rows.end < whole.rows.end).then_some([rows.end, 0, whole.columns.start])?
+        };
+        Some(self.block_from(whole, start))
+    }
+
+    /// # Safety
+    /// As for [`Step::run`], with the task's earlier blocks done.
+    #[inline(always)]
+    unsafe fn multiply(&self, frame: Frame<'_>, whole: &Block, block: &Block) {
+        let (Block { matrix, depth, columns, .. }, [m, k, _]) = (block, self.dims);
+        // SAFETY: the caller's promise, and scratch has room for whichever factor is packed.
         unsafe {
             let (b, b_stride) = self.panel(frame, block);
             for rows in pieces(block.rows.clone(), STRIP_ROWS) {
+                let (mut a, mut a_strides) = (self.lhs(frame, block, rows.start), self.a_strides);
+                if self.blocking.packs_lhs {
+                    let to = frame
+                        .scratch::<f32>(self.packed_at[0])
+                        .add((rows.start - block.rows.start) * depth.len());
+                    if columns.start == whole.columns.start {
+                        self.routines.packed(a, m, [depth.len(), rows.len()], to);
+                    }
+                    (a, a_strides) = (to, [1, self.routines.whole_vectors(rows.len())]);
+                }
                 let stacked = matrix * m + rows.start..matrix * m + rows.end;
-                let first = stacked.start * n + columns.start;
                 let Matrix { start: c, strides: [c_stride, _] } =
                     self.epilogue.target(frame, stacked.start, columns.start);
-                let mut wanted = [ptr::null(); MAX_WANTED];
-                for (start, &place) in wanted.iter_mut().zip(&self.wanted) {
-                    *start = frame.at::<f32>(place).add(first).cast_const();
-                }
                 let strip = Strip {
-                    rows: rows.len(),
-                    columns: columns.len(),
                     depth: depth.len(),
-                    upcoming: b..b,
-                    runs: &[0],
-                    a_rows: &[],
-                    a: self.lhs(frame, block, rows.start),
-                    a_strides: self.a_strides,
+                    a,
+                    a_strides,
                     b,
                     b_stride,
-                    c,
-                    c_stride,
                     resume: depth.start > 0,
-                    touches: if last {
-                        self.epilogue.touches.at(frame, stacked.start, columns.start)
-                    } else {
-                        Touches::default()
+                    touches: match depth.end == k {
+                        true => self.epilogue.touches.at(frame, stacked.start, columns.start),
+                        false => Touches::default(),
                     },
-                    wanted: &wanted[..if last { self.wanted.len() } else { 0 }],
-                    wanted_stride: n,
+
+                    ..Strip::of([rows.len(), columns.len()], c, c_stride)
                 };
-                let fetches = self.fetches_weights && rows.start == block.rows.start;
-                (self.routines.multiply)(&if fetches { strip.fetching(k * b_stride) } else { strip });
-                if last {
+                if self.blocking.fetches {
+                    let ahead = self.ahead(frame, whole, block, &rows);
+                    (self.routines.multiply)(
+                        &strip,
+                        Fetcher::new(ahead.as_flattened(), strip.work()).as_mut(),
+                    );
+                } else {
+                    (self.routines.multiply)(&strip, None);
+                }
+                if depth.end == k {
                     self.epilogue.finish(frame, stacked, columns.clone());
                 }
             }
         }
+    }
+
+    /// What one strip of a block fetches: what its chain touches, the next strip, and its share of the next panel.
+    #[inline(always)]
+    fn ahead(&self, frame: Frame<'_>, whole: &Block, block: &Block, rows: &Range<usize>) -> [[Area; 4]; 2] {
+        let next = self.block_after(whole, block);
+        let ([m, k, _], mut areas) = (self.dims, [[Area::NONE; 4]; 2]);
+        let [wanted, [lhs, sums, residual, rhs]] = &mut areas;
+        let stacked = |rows: &Range<usize>| block.matrix * m + rows.start..block.matrix * m + rows.end;
+        if block.depth.end == k {
+            *wanted = self.epilogue.wanted(frame, &stacked(rows), &block.columns);
+        }
+        if let Some(next) = next.as_ref().filter(|_| !self.blocking.rhs_stays) {
+            let ((start, stride), [depth, columns]) =
+                (self.rhs(frame, next), [next.depth.len(), next.columns.len()]);
+            let size = if self.rhs == Rhs::Transposed { [columns, depth] } else { [depth, columns] };
+            let strip = (rows.start - block.rows.start) / STRIP_ROWS;
+            *rhs = Area::new(start, stride, size).part(strip, block.rows.len().div_ceil(STRIP_ROWS));
+        }
+        let (block, first_row) = match &next {
+            _ if rows.end < block.rows.end => (block, rows.end),
+            Some(next) => (next, next.rows.start),
+            None => return areas,
+        };
+        let rows = first_row..block.rows.end.min(first_row + STRIP_ROWS);
+        if block.columns.start == whole.columns.start || !self.blocking.lhs_stays {
+            let start = self.lhs(frame, block, first_row);
+            *lhs = match self.a_strides {
+                [stride, 1] => Area::new(start, stride, [rows.len(), block.depth.len()]),
+                [_, stride] => Area::new(start, stride, [block.depth.len(), rows.len()]),
+            };
+        }
+        let part = |place| self.epilogue.area(frame, place, &stacked(&rows), &block.columns);
+        *sums = part(self.epilogue.home.filter(|_| block.depth.start > 0));
+        *residual = part(self.epilogue.touches.residual.filter(|_| block.depth.end == k));
+        areas
     }
 
     #[inline(always)]
@@ -143,7 +201,7 @@ impl Product {
     /// As for [`multiply`](Self::multiply).
     #[inline(always)]
     unsafe fn panel(&self, frame: Frame<'_>, block: &Block) -> Panel {
-        let ((from, stride), to) = (self.rhs(frame, block), frame.scratch(self.panel_at));
+        let ((from, stride), to) = (self.rhs(frame, block), frame.scratch(self.packed_at[1]));
         let size @ [_, columns] = [block.depth.len(), block.columns.len()];
         // SAFETY: the caller's promise.
         unsafe {

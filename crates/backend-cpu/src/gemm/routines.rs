@@ -1,5 +1,7 @@
 //! The inner routines of one SIMD level, chosen once so that the steps need not be generic.
 
+use super::ahead::Fetcher;
+use super::row;
 use super::tile::{self, Strip};
 use crate::SimdLevel;
 use crate::simd::transpose::{Transposition, transpose};
@@ -11,7 +13,7 @@ pub type Panel = (*const f32, usize);
 pub struct Routines {
     lanes: usize,
     pub width: usize,
-    pub multiply: unsafe fn(&Strip<'_>),
+    pub multiply: unsafe fn(&Strip<'_>, Option<&mut Fetcher<'_>>),
     pack: unsafe fn(*const f32, usize, [usize; 2], *mut f32),
     pub transpose: unsafe fn(&Transposition),
 }
@@ -19,6 +21,16 @@ pub struct Routines {
 impl Routines {
     pub fn of(level: SimdLevel) -> Self {
         with_isa!(level, S => Self::new::<S>())
+    }
+
+    /// For products that have this many rows in all, however they are cut.
+    pub fn for_rows(rows: usize, level: SimdLevel) -> Self {
+        let general = Self::of(level);
+        if rows == 1 {
+            Self { multiply: with_isa!(level, S => row::multiply::<S>), ..general }
+        } else {
+            general
+        }
     }
 
     fn new<S: Isa>() -> Self {
@@ -36,12 +48,16 @@ impl Routines {
     /// # Safety
     /// All are in bounds.
     #[inline(always)]
-    pub unsafe fn multiply_many(&self, mut strip: Strip<'_>, count: usize, steps: [usize; 3]) {
+    pub unsafe fn multiply_many(
+        &self,
+        mut strip: Strip<'_>,
+        count: usize,
+        steps: [usize; 3],
+        mut fetcher: Option<&mut Fetcher<'_>>,
+    ) {
         for _ in 0..count {
             // SAFETY: the caller's promise.
-            unsafe { (self.multiply)(&strip) };
-            strip.upcoming =
-                strip.upcoming.start.wrapping_add(steps[1])..strip.upcoming.end.wrapping_add(steps[1]);
+            unsafe { (self.multiply)(&strip, fetcher.as_deref_mut()) };
             (strip.a, strip.b, strip.c) = (
                 strip.a.wrapping_add(steps[0]),
                 strip.b.wrapping_add(steps[1]),
@@ -53,7 +69,12 @@ impl Routines {
     /// The width of a packed panel of this many columns.
     #[inline(always)]
     pub fn padded(&self, columns: usize) -> usize {
-        ((columns + self.lanes - 1) & !(self.lanes - 1)).min(self.width)
+        self.whole_vectors(columns).min(self.width)
+    }
+
+    #[inline(always)]
+    pub fn whole_vectors(&self, len: usize) -> usize {
+        (len + self.lanes - 1) & !(self.lanes - 1)
     }
 
     /// Makes a panel at `to` of a matrix of `[depth, columns]`.

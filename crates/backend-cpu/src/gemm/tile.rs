@@ -1,13 +1,13 @@
 //! The register tile: the one loop in which the multiplications happen.
 
-use std::ops::Range;
 use std::{array, ptr};
 
 use fearless_simd::prelude::*;
 use quadrel_graph::pieces;
 
+use super::ahead::Fetcher;
 use super::touches::Touches;
-use crate::simd::{Isa, MAX_LANES, opaque, prefetch};
+use crate::simd::{Isa, opaque, prefetch};
 
 /// Every tile height divides this.
 pub const ROW_GRAIN: usize = 24;
@@ -33,27 +33,22 @@ pub struct Strip<'a> {
     pub c_stride: usize,
     /// Whether to go on from the sums in `c`. The order of additions is then the same however depth is cut.
     pub resume: bool,
+    /// This many rows, 1, 2 or 4, make one of `c`, which takes their largest before it is touched.
+    pub group: usize,
     pub touches: Touches<*const f32>,
-    /// The weights that come next. The first tile would otherwise wait for them, while the rest fetch nothing.
-    pub upcoming: Range<*const f32>,
-    /// This strip of each matrix that the epilogue will touch. Fetching them hides behind the multiplications.
-    pub wanted: &'a [*const f32],
-    pub wanted_stride: usize,
 }
 
 impl Strip<'_> {
-    /// Makes it fetch as many weights as it reads, from this far past the start of its own.
+    /// Rows times depth, as a [`Fetcher`] counts it.
     #[inline(always)]
-    pub fn fetching(self, distance: usize) -> Self {
-        let start = self.b.wrapping_add(distance);
-        let len = self.depth * self.runs.len() * self.b_stride;
-        Self { upcoming: start..start.wrapping_add(len), ..self }
+    pub fn work(&self) -> usize {
+        self.rows * self.depth * self.runs.len()
     }
 
     /// One of no depth, which leaves `c` as it is.
     pub fn of([rows, columns]: [usize; 2], c: *mut f32, c_stride: usize) -> Self {
         let (a, b) = (ptr::null(), ptr::null());
-        let (depth, a_strides, b_stride, touches, wanted, wanted_stride, a_rows) = Default::default();
+        let (depth, a_strides, b_stride, touches, a_rows) = Default::default();
         Self {
             rows,
             columns,
@@ -67,44 +62,48 @@ impl Strip<'_> {
             c,
             c_stride,
             resume: true,
+            group: 1,
             touches,
-            upcoming: a..a,
-            wanted,
-            wanted_stride,
         }
     }
 }
 
 /// # Safety
 /// The processor has `S`, and the strip's matrices are in bounds.
-pub unsafe fn multiply<S: Isa>(strip: &Strip<'_>) {
+pub unsafe fn multiply<S: Isa>(strip: &Strip<'_>, fetcher: Option<&mut Fetcher<'_>>) {
     // SAFETY: the caller's promise.
     unsafe {
         match strip.columns.div_ceil(S::LANES) {
-            1 => tiles::<S, 8, 1>(strip),
-            _ if S::VECTORS == 2 => tiles::<S, 6, 2>(strip),
-            2 => tiles::<S, 8, 2>(strip),
-            3 => tiles::<S, 8, 3>(strip),
-            _ => tiles::<S, 6, 4>(strip),
+            1 => tiles::<S, 8, 1>(strip, fetcher),
+            _ if S::VECTORS == 2 => tiles::<S, 6, 2>(strip, fetcher),
+            2 => tiles::<S, 8, 2>(strip, fetcher),
+            3 => tiles::<S, 8, 3>(strip, fetcher),
+            _ => tiles::<S, 6, 4>(strip, fetcher),
         }
     }
 }
 
 #[inline(never)]
-unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(strip: &Strip<'_>) {
+unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(
+    strip: &Strip<'_>,
+    mut fetcher: Option<&mut Fetcher<'_>>,
+) {
     // SAFETY: the tiles cover the strip's rows exactly.
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 let mut row = 0;
+
                 while row < strip.rows {
                     row += match strip.rows - row {
-                        rest if rest >= ROWS => tile::<S, ROWS, VECTORS>(simd, strip, row),
-                        4.. => tile::<S, 4, VECTORS>(simd, strip, row),
-                        3 => tile::<S, 3, VECTORS>(simd, strip, row),
-                        2 => tile::<S, 2, VECTORS>(simd, strip, row),
-                        _ => tile::<S, 1, VECTORS>(simd, strip, row),
+                        rest if rest >= ROWS && ROWS & (strip.group - 1) == 0 => {
+                            tile::<S, ROWS, VECTORS>(simd, strip, row, fetcher.as_deref_mut())
+                        }
+                        4.. => tile::<S, 4, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
+                        3 => tile::<S, 3, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
+                        2 => tile::<S, 2, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
+                        _ => tile::<S, 1, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
                     };
                 }
             },
@@ -118,12 +117,14 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     strip: &Strip<'_>,
     first: usize,
+    fetcher: Option<&mut Fetcher<'_>>,
 ) -> usize {
     let &Strip { a_strides: [a_row, a_depth], b_stride, c_stride, .. } = strip;
     let last_lanes = strip.columns - (VECTORS - 1) * S::LANES;
     let lanes = |vector: usize| if vector + 1 < VECTORS { S::LANES } else { last_lanes };
-    let c = strip.c.wrapping_add(first * c_stride);
-    let c = |row: usize, vector: usize| c.wrapping_add(row * c_stride + vector * S::LANES);
+    let (c, halvings) = (strip.c, strip.group.trailing_zeros());
+    let top = first >> halvings;
+    let c = |row: usize, vector: usize| c.wrapping_add((top + row) * c_stride + vector * S::LANES);
     let mut sums = [[simd.splat(0.0); VECTORS]; ROWS];
     macro_rules! each {
         (|$row:ident, $vector:ident| $body:expr) => {
@@ -138,52 +139,72 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
     if let Touches { residual, stride, .. } = strip.touches
         && !residual.is_null()
     {
-        each!(|row, vector| prefetch(residual.wrapping_add((first + row) * stride + vector * S::LANES)));
+        each!(|row, vector| prefetch(residual.wrapping_add((top + row) * stride + vector * S::LANES)));
     }
-    for &matrix in strip.wanted {
-        each!(|row, vector| prefetch(
-            matrix.wrapping_add((first + row) * strip.wanted_stride + vector * S::LANES)
-        ));
-    }
-
     // SAFETY: the strip is in bounds, and `c` and the bias are touched only up to its last column.
     unsafe {
         if strip.resume {
             each!(|row, vector| sums[row][vector] = simd.load_first(lanes(vector), c(row, vector)));
         }
-        let starts: [_; ROWS] = match strip.a_rows {
-            [] => array::from_fn(|row| (first + row) * a_row),
-            listed => *listed.as_ptr().add(first).cast(),
+        // Left to itself, the optimizer derives each row's address from the last, advances them all at each step, or
+        // computes them in a vector.
+        let a: [_; ROWS] = match strip.a_rows {
+            [] => {
+                let mut next = strip.a.wrapping_add(first * a_row);
+                array::from_fn(|_| {
+                    let start = next.map_addr(opaque);
+                    next = start.wrapping_add(a_row);
+                    start
+                })
+            }
+            listed => array::from_fn(|row| {
+                strip.a.wrapping_add(opaque(*listed.as_ptr().add(first + row))).map_addr(opaque)
+            }),
         };
-        // Left to itself, the optimizer derives each row's address from the last, or advances them all at each step.
-        let a: [_; ROWS] = array::from_fn(|row| strip.a.wrapping_add(starts[row]).map_addr(opaque));
         let mut b = strip.b;
-        // Each tile fetches a line for each step of depth.
-        let skipped = first / ROWS * strip.depth * strip.runs.len() * MAX_LANES;
-        let mut ahead = strip.upcoming.start.wrapping_add(skipped);
-        let fetches = ROWS >= 6 && VECTORS == S::VECTORS && ahead < strip.upcoming.end;
         macro_rules! multiply {
-            ($fetch:block) => {
-                for &(mut at) in strip.runs {
-                    for _ in 0..strip.depth {
-                        let mut across = [simd.splat(0.0); VECTORS];
-                        for vector in 0..VECTORS {
-                            across[vector] = simd.load(b.add(vector * S::LANES));
-                        }
-                        $fetch
-                        each!(|row, vector| sums[row][vector] = simd.splat(*a[row].add(at)).mul_add(across[vector], sums[row][vector]));
-                        (at, b) = (opaque(at + a_depth), b.wrapping_add(b_stride));
+            ($at:ident, $steps:expr) => {
+                for _ in 0..$steps {
+                    let mut across = [simd.splat(0.0); VECTORS];
+                    for vector in 0..VECTORS {
+                        across[vector] = simd.load(b.add(vector * S::LANES));
                     }
+                    each!(|row, vector| sums[row][vector] =
+                        simd.splat(*a[row].add($at)).mul_add(across[vector], sums[row][vector]));
+                    ($at, b) = (opaque($at + a_depth), b.wrapping_add(b_stride));
                 }
             };
         }
-        if fetches {
-            multiply!({
-                prefetch(ahead);
-                ahead = ahead.wrapping_add(MAX_LANES);
-            });
+        if let (4.., Some(fetcher)) = (ROWS, fetcher) {
+            let at_once = fetcher.steps(ROWS);
+            for &(mut at) in strip.runs {
+                for steps in pieces(0..strip.depth, at_once) {
+                    fetcher.advance(ROWS * steps.len());
+                    multiply!(at, opaque(steps.len()));
+                }
+            }
         } else {
-            multiply!({});
+            for &(mut at) in strip.runs {
+                multiply!(at, strip.depth);
+            }
+        }
+        if ROWS > 1 && halvings > 0 {
+            let mut largest = [[simd.splat(0.0); VECTORS]; 4];
+            each!(|row, vector| if row % 2 == 1 {
+                largest[row / 2][vector] = simd.maximum(sums[row][vector], sums[row - 1][vector]);
+            });
+            each!(|row, vector| if halvings > 1 && row % 4 == 3 {
+                largest[row / 4][vector] =
+                    simd.maximum(largest[row / 2][vector], largest[row / 2 - 1][vector]);
+            });
+            let lanes = |row: usize, vector: usize| if row < ROWS >> halvings { lanes(vector) } else { 0 };
+            strip
+                .touches
+                .apply(simd, &mut largest, |row, vector| [top + row, vector * S::LANES, lanes(row, vector)]);
+            each!(|row, vector| if row < ROWS / 2 && row < ROWS >> halvings {
+                simd.store_first(lanes(row, vector), c(row, vector), largest[row][vector]);
+            });
+            return ROWS;
         }
         strip.touches.apply(simd, &mut sums, |row, vector| [first + row, vector * S::LANES, lanes(vector)]);
         each!(|row, vector| simd.store_first(lanes(vector), c(row, vector), sums[row][vector]));
@@ -201,7 +222,7 @@ pub unsafe fn pack<S: Isa>(from: *const f32, stride: usize, [depth, columns]: [u
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 if columns == S::WIDTH {
                     for row in 0..depth {
                         for at in (0..S::VECTORS).map(|vector| vector * S::LANES) {
@@ -210,8 +231,8 @@ pub unsafe fn pack<S: Isa>(from: *const f32, stride: usize, [depth, columns]: [u
                     }
                     return;
                 }
-                for part in pieces(0..columns, S::LANES) {
-                    for row in 0..depth {
+                for row in 0..depth {
+                    for part in pieces(0..columns, S::LANES) {
                         let values = simd.load_first(part.len(), from.add(row * stride + part.start));
                         simd.store(to.add(row * padded + part.start), values);
                     }

@@ -123,7 +123,7 @@ impl Spread {
         unsafe {
             S::enter(
                 #[inline(always)]
-                |simd| {
+                move |simd| {
                     self.runs.visit(
                         elements,
                         #[inline(always)]

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use quadrel_graph::{DType, Reduction, pieces};
 
-use crate::simd::{Isa, MAX_LANES, MAX_VECTORS, math};
+use crate::simd::{Isa, MAX_LANES, MAX_VECTORS};
 
 #[derive(Clone, Copy)]
 pub struct Kernels {
@@ -45,8 +45,8 @@ impl Kernels {
             (Reduction::Min, DType::I32) => fold!(i32s, i32::MAX, |a, b| a.min(b)),
             (Reduction::Sum, _) => fold!(f32s, 0f32, |a, b| a + b),
             (Reduction::Prod, _) => fold!(f32s, 1f32, |a, b| a * b),
-            (Reduction::Max, _) => fold!(f32s, f32::NEG_INFINITY, |a, b| math::maximum::<S>(a, b)),
-            (Reduction::Min, _) => fold!(f32s, f32::INFINITY, |a, b| math::minimum::<S>(a, b)),
+            (Reduction::Max, _) => fold!(f32s, f32::NEG_INFINITY, |a, b| a.token().maximum(a, b)),
+            (Reduction::Min, _) => fold!(f32s, f32::INFINITY, |a, b| a.token().minimum(a, b)),
         }
     }
 }
@@ -60,7 +60,7 @@ unsafe fn fold_rows<S: Isa, F: Fold>(from: *const f32, [rows, len]: [usize; 2], 
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for rows in pieces(0..rows, S::LANES) {
                     let mut partials = [simd.splat(F::IDENTITY); MAX_LANES];
                     for (partial, row) in partials.iter_mut().zip(rows.clone()) {
@@ -112,7 +112,7 @@ unsafe fn fold_blocks<S: Isa, F: Fold>(from: *const f32, [blocks, rows, columns]
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for block in 0..blocks {
                     for part in pieces(0..columns, S::LANES) {
                         let mut sum = simd.splat(F::IDENTITY);
@@ -147,7 +147,7 @@ unsafe fn fold_columns<S: Isa, F: Fold>(
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for band in pieces(0..rows.max(1), rows_at_once) {
                     for part in pieces(0..columns, MAX_VECTORS * S::LANES) {
                         let lanes = [0, 1, 2, 3]

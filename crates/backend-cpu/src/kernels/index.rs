@@ -6,6 +6,7 @@ use std::slice;
 use quadrel_graph::{DType, Error, Indexing, NodeId, Result};
 
 use super::copy::BYTES_PER_CYCLE;
+use super::runs::add_run;
 use super::{copy_run, materialize};
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Split, Step};
@@ -88,7 +89,7 @@ impl Indexed {
         let (table, dense) = (frame.at::<T>(self.table), frame.at::<T>(self.dense));
         let indices = frame.at::<i32>(self.indices);
         for row in rows {
-            // SAFETY: `check` found every index in range.
+            // SAFETY: `prepare` found every index in range.
             unsafe {
                 let index = *indices.add(batch * picks + pick) as usize;
                 transfer(table.add((block * len + index) * inner), dense.add(row * inner));
@@ -118,7 +119,7 @@ impl Indexed {
         unsafe {
             S::enter(
                 #[inline(always)]
-                |simd| {
+                move |simd| {
                     self.visit::<f32>(
                         frame,
                         task,
@@ -135,19 +136,12 @@ impl Indexed {
         unsafe {
             S::enter(
                 #[inline(always)]
-                |simd| {
+                move |simd| {
                     self.visit::<f32>(
                         frame,
                         task,
                         #[inline(always)]
-                        |entry, row| {
-                            // Whole vectors only: a masked store holds up the load of the next entry, which is often this one.
-                            let whole = self.inner - self.inner % S::LANES;
-                            for at in (0..whole).step_by(S::LANES) {
-                                simd.store(entry.add(at), simd.load(entry.add(at)) + simd.load(row.add(at)));
-                            }
-                            (whole..self.inner).for_each(|at| *entry.add(at) += *row.add(at));
-                        },
+                        |entry, row| add_run(simd, row, entry, self.inner),
                     );
                 },
             );
@@ -177,7 +171,7 @@ impl Step for Indexed {
         self.rows.parts()
     }
 
-    unsafe fn check(&self, frame: Frame<'_>) -> Result<()> {
+    unsafe fn prepare(&self, frame: Frame<'_>) -> Result<()> {
         if self.rows.count == 0 {
             return Ok(());
         }

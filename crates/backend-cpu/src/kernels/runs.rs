@@ -88,3 +88,20 @@ pub unsafe fn copy_run<S: Isa>(simd: S, from: *const f32, to: *mut f32, len: usi
         }
     }
 }
+
+/// Adds `from` to `to`.
+///
+/// # Safety
+/// Both have `len` elements.
+#[inline(always)]
+pub unsafe fn add_run<S: Isa>(simd: S, from: *const f32, to: *mut f32, len: usize) {
+    // Whole vectors only: a masked store holds up the next load, which is often of the same run.
+    let whole = len - len % S::LANES;
+    // SAFETY: the caller's promise.
+    unsafe {
+        for at in (0..whole).step_by(S::LANES) {
+            simd.store(to.add(at), simd.load(to.add(at)) + simd.load(from.add(at)));
+        }
+        (whole..len).for_each(|at| *to.add(at) += *from.add(at));
+    }
+}

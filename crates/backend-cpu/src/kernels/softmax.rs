@@ -49,7 +49,7 @@ unsafe fn across_rows<S: Isa>(from: *const f32, to: *mut f32, [rows, len]: [usiz
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for rows in pieces(0..rows, S::LANES) {
                     let size = [rows.len(), len];
                     let mut square =
@@ -87,7 +87,7 @@ unsafe fn along_rows<S: Isa>(from: *const f32, to: *mut f32, [rows, len]: [usize
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for row in 0..rows {
                     let (from, to) = (from.add(row * len), to.add(row * len));
                     let end =

@@ -1,9 +1,12 @@
-//! Some kernels of a graph, rebuilt for one chunk of their first axis.
+//! Some kernels of a graph, rebuilt for one chunk of the batch or for some lines of one image.
+
+use std::ops::Range;
 
 use quadrel_graph::passes::{Kernel, Views};
-use quadrel_graph::{Conv, Graph, Node, NodeId, Op, Reduction, Role, Shape, Source, Spec};
-use rustc_hash::{FxHashMap, FxHashSet};
+use quadrel_graph::{Conv, Graph, Node, NodeId, Op, Reduction, Role, Shape, Source, Span, Spec};
+use rustc_hash::FxHashMap;
 
+use super::lines;
 use crate::gemm::ROW_GRAIN;
 use crate::native::Special;
 
@@ -15,6 +18,17 @@ pub enum Cut {
     Rows,
     /// Its share of the terms of each element's sum.
     Terms,
+    /// A range of the second axis, at one index of the first.
+    Lines {
+        start: usize,
+        end: usize,
+    },
+}
+
+impl Cut {
+    pub fn lines(Range { start, end }: Range<usize>) -> Self {
+        Self::Lines { start, end }
+    }
 }
 
 pub struct Body {
@@ -41,9 +55,7 @@ impl Body {
         chunks: usize,
         escapes: impl Fn(NodeId) -> bool,
     ) -> Option<Self> {
-        let body = Self { graph: Graph::default(), chunks, boundary: Vec::new() };
-        let inside = kernels.iter().flat_map(Kernel::nodes).collect();
-        let mut builder = Builder { views, inside, built: FxHashMap::default(), body };
+        let mut builder = Builder::new(views, kernels, chunks);
         let mut outputs = Vec::new();
         for kernel in kernels {
             for &id in &kernel.stored {
@@ -57,24 +69,47 @@ impl Body {
         body.boundary.extend(outputs.iter().map(|&(_, node)| node));
         Some(body)
     }
+
+    /// One that gives these lines of the only node that escapes.
+    pub fn of_lines(views: &Views, kernels: &[Kernel], result: NodeId, lines: Range<usize>) -> Option<Self> {
+        let mut builder = Builder::new(views, kernels, views.graph[result].spec.shape[0]);
+        let cut = Cut::lines(lines);
+        builder.body.graph.outputs = vec![builder.get(result, cut)?];
+        builder.body.boundary.push((result, cut));
+        Some(builder.body)
+    }
 }
 
 struct Builder<'a> {
     views: &'a Views,
-    inside: FxHashSet<NodeId>,
+    /// The kernels' nodes, each with the [grain](lines::grain) of its kernel.
+    inside: FxHashMap<NodeId, usize>,
     built: FxHashMap<(NodeId, Cut), NodeId>,
     body: Body,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(views: &'a Views, kernels: &[Kernel], chunks: usize) -> Self {
+        let grain = |kernel: &Kernel| kernel.anchor.map_or(1, |id| lines::grain(&views.graph[id].op));
+        let inside =
+            kernels.iter().flat_map(|kernel| kernel.nodes().map(move |id| (id, grain(kernel)))).collect();
+        let body = Body { graph: Graph::default(), chunks, boundary: Vec::new() };
+        Self { views, inside, built: FxHashMap::default(), body }
+    }
+
     fn get(&mut self, id: NodeId, cut: Cut) -> Option<NodeId> {
         if let Some(&built) = self.built.get(&(id, cut)) {
             return Some(built);
         }
-        let (graph, inside) = (&self.views.graph, self.inside.contains(&id));
+        let (graph, inside) = (&self.views.graph, self.inside.contains_key(&id));
         let node @ Node { op, inputs, spec } = &graph[id];
-        let shape = if cut == Cut::Rows { self.chunk_of(&spec.shape)? } else { spec.shape.clone() };
-        let built = if inside && cut != cut_of(op) {
+        let shape = self.chunk_of(&spec.shape, cut)?;
+        let built = if let Some((wider, within)) = self.widened(id, cut) {
+            let mut spans: Vec<Span> = shape.iter().map(|&len| (0..len).into()).collect();
+            spans[1] = within.into();
+            let wider = self.get(id, wider)?;
+            self.body.graph.add(Op::Slice(spans), &[wider]).ok()?
+        } else if inside && cut != cut_of(op) && !matches!(cut, Cut::Lines { .. }) {
             return None;
         } else if !inside && (self.views.is_computed(id) || matches!(op, Op::Input(_))) {
             self.body.boundary.push((id, cut));
@@ -82,10 +117,10 @@ impl Builder<'_> {
                 .graph
                 .input(Source::Argument(self.body.boundary.len() - 1), Spec::new(&shape, spec.dtype))
         } else {
-            let (op, cuts) = if cut == Cut::Whole {
-                (op.clone(), vec![Cut::Whole; inputs.len()])
-            } else {
-                rule(graph, node, &shape)?
+            let (op, cuts) = match cut {
+                Cut::Whole => (op.clone(), vec![Cut::Whole; inputs.len()]),
+                Cut::Lines { start, end } => lines::rule(graph, node, start..end, &shape)?,
+                Cut::Rows | Cut::Terms => rule(graph, node, &shape)?,
             };
             let inputs = inputs
                 .iter()
@@ -102,9 +137,25 @@ impl Builder<'_> {
         Some(built)
     }
 
-    fn chunk_of(&self, shape: &Shape) -> Option<Shape> {
-        let rows = shape.first().filter(|rows| rows.is_multiple_of(self.body.chunks))?;
-        Some(shape.splice(0..1, &[rows / self.body.chunks]))
+    /// Lines that do not fit a node's grain are these of some that do.
+    fn widened(&self, id: NodeId, cut: Cut) -> Option<(Cut, Range<usize>)> {
+        let (Cut::Lines { start, end }, &grain) = (cut, self.inside.get(&id)?) else { return None };
+        let wider =
+            start / grain * grain..end.next_multiple_of(grain).min(*self.views.graph[id].spec.shape.get(1)?);
+        (wider != (start..end)).then(|| (Cut::lines(wider.clone()), start - wider.start..end - wider.start))
+    }
+
+    fn chunk_of(&self, shape: &Shape, cut: Cut) -> Option<Shape> {
+        match (cut, &shape[..]) {
+            (Cut::Whole | Cut::Terms, _) => Some(shape.clone()),
+            (Cut::Rows, &[rows, ..]) if rows.is_multiple_of(self.body.chunks) => {
+                Some(shape.splice(0..1, &[rows / self.body.chunks]))
+            }
+            (Cut::Lines { start, end }, &[images, _, ..]) if images == self.body.chunks => {
+                Some(shape.splice(0..2, &[1, end - start]))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -132,9 +183,7 @@ fn rule(graph: &Graph, Node { op, inputs, spec }: &Node, shape: &Shape) -> Optio
         Op::Conv(conv) => {
             (same, conv.gives.others().map(|role| if role == Role::Kernel { Whole } else { Rows }).into())
         }
-        Op::Native(native) if matches!(Special::of(native), Special::Conv { .. }) => {
-            (same, vec![Rows, Whole])
-        }
+        Op::Native(native) if matches!(Special::of(native), Special::Conv(_)) => (same, vec![Rows, Whole]),
         Op::MatMul(layout)
             if !layout.lhs_transposed
                 && layout.rhs_dims(&graph[inputs[1]].spec.shape).0.rank() == 0

@@ -5,7 +5,14 @@ use quadrel_graph::{CellKind, Recurrent, Squash, pieces};
 
 use crate::simd::{Isa, math};
 
-/// One sample at one step. Each pointer leads to blocks of `units` elements.
+/// The length of a block, and how much of each is computed.
+#[derive(Clone, Copy)]
+pub struct Units {
+    pub all: usize,
+    pub own: usize,
+}
+
+/// One sample at one step. Each pointer leads to blocks of [`Units`].
 pub struct Forward {
     pub x: *const f32,
     pub product: *const f32,
@@ -33,16 +40,20 @@ macro_rules! vectors {
     ($isa:ty, $units:expr, |$simd:ident, $get:ident, $put:ident| $body:expr) => {
         <$isa>::enter(
             #[inline(always)]
-            |$simd| {
-                for vector in pieces(0..$units, <$isa>::LANES) {
+            move |$simd| {
+                for vector in pieces(0..$units.own, <$isa>::LANES) {
                     macro_rules! $get {
                         ($from:expr, $block:expr) => {
-                            $simd.load_first(vector.len(), $from.add($block * $units + vector.start))
+                            $simd.load_first(vector.len(), $from.add($block * $units.all + vector.start))
                         };
                     }
                     macro_rules! $put {
                         ($to:expr, $block:expr, $value:expr) => {
-                            $simd.store_first(vector.len(), $to.add($block * $units + vector.start), $value)
+                            $simd.store_first(
+                                vector.len(),
+                                $to.add($block * $units.all + vector.start),
+                                $value,
+                            )
                         };
                     }
                     $body
@@ -54,7 +65,7 @@ macro_rules! vectors {
 
 /// # Safety
 /// The processor has `S`, and the pointers lead to as many blocks as the cell has of each.
-pub unsafe fn forward<S: Isa>(recurrent: &Recurrent, units: usize, sample: &Forward) {
+pub unsafe fn forward<S: Isa>(recurrent: &Recurrent, units: Units, sample: &Forward) {
     let (&Recurrent { cell, activation, gate, .. }, &Forward { x, product, old, new, gates }) =
         (recurrent, sample);
     // SAFETY: the caller's promise.
@@ -73,7 +84,7 @@ pub unsafe fn forward<S: Isa>(recurrent: &Recurrent, units: usize, sample: &Forw
             ));
         }
         match cell {
-            CellKind::Simple => new[0].copy_from_nonoverlapping(gates, units),
+            CellKind::Simple => new[0].copy_from_nonoverlapping(gates, units.own),
             CellKind::Lstm => vectors!(S, units, |simd, get, put| {
                 let carry = get!(gates, 1) * get!(old[1], 0) + get!(gates, 0) * get!(gates, 2);
                 put!(new[1], 0, carry);
@@ -92,7 +103,7 @@ pub unsafe fn forward<S: Isa>(recurrent: &Recurrent, units: usize, sample: &Forw
 
 /// # Safety
 /// As for [`forward`].
-pub unsafe fn backward<S: Isa>(recurrent: &Recurrent, units: usize, sample: &Backward) {
+pub unsafe fn backward<S: Isa>(recurrent: &Recurrent, units: Units, sample: &Backward) {
     let &Recurrent { cell, activation, gate, .. } = recurrent;
     let &Backward { old, new, gates, d_new, carried, d_x, d_product } = sample;
     // SAFETY: the caller's promise.
@@ -143,7 +154,7 @@ fn squash<S: Isa>(simd: S, function: Squash, x: S::f32s) -> S::f32s {
         Squash::Tanh => math::tanh(simd, x),
         Squash::Sigmoid => math::sigmoid(simd, x),
         Squash::HardSigmoid(slope) => {
-            math::minimum::<S>(math::relu(simd, x * f32::from_bits(slope.bits()) + 0.5), simd.splat(1.0))
+            simd.minimum(math::relu(simd, x * f32::from_bits(slope.bits()) + 0.5), simd.splat(1.0))
         }
     }
 }

@@ -4,6 +4,7 @@ mod attention;
 mod cells;
 mod probabilities;
 mod recurrent;
+mod turns;
 
 pub use self::attention::attention;
 pub use self::recurrent::recurrent;

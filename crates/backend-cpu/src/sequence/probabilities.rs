@@ -41,7 +41,7 @@ pub unsafe fn normalize<S: Isa>(block: &Block<'_>) {
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for row in 0..rows {
                     let scores = slice::from_raw_parts_mut(block.scores.row(row), padded);
                     hide(block, block.first_query + row, &mut scores[..keys]);

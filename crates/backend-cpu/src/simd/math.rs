@@ -31,16 +31,6 @@ pub fn relu<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
 }
 
 #[inline(always)]
-pub fn maximum<S: Isa>(a: S::f32s, b: S::f32s) -> S::f32s {
-    (a.simd_gt(b) | a.is_nan()).select(a, b)
-}
-
-#[inline(always)]
-pub fn minimum<S: Isa>(a: S::f32s, b: S::f32s) -> S::f32s {
-    (a.simd_lt(b) | a.is_nan()).select(a, b)
-}
-
-#[inline(always)]
 pub fn sign<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     x.abs().simd_gt(0.0).select(simd.splat(1.0).copysign(x), x)
 }

@@ -1,7 +1,8 @@
 //! Instruction sets. Each kernel is written once over [`Isa`], and a plan picks its instance by [`with_isa`].
 //!
 //! Whatever runs inside [`Isa::enter`], closures included, must be `#[inline(always)]`. If it is not, it is
-//! compiled for the baseline and runs several times slower, which only the benchmarks notice.
+//! compiled for the baseline and runs several times slower, which only the benchmarks notice. Its closure must be
+//! `move`, and should hold numbers instead of references to them: what is behind a reference is read again after every store.
 
 pub mod math;
 pub mod transpose;
@@ -128,6 +129,16 @@ pub fn prefetch(_address: *const f32) {
     }
 }
 
+/// The same, and starts to take the line from every other cache.
+#[inline(always)]
+pub fn prefetch_to_write(_address: *const f32) {
+    // SAFETY: as above. A processor without this instruction ignores it, but the compiler would replace the intrinsic.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+    }
+}
+
 /// What kernels need from an instruction set beyond [`Simd`]. Vectors hold any 32-bit type, as `f32` bits.
 pub trait Isa: Simd {
     const LANES: usize = <Self::f32s as SimdBase<Self>>::LEN;
@@ -158,15 +169,36 @@ pub trait Isa: Simd {
         Self::f32s::splat(self, value)
     }
 
-    /// Unlike `min` and `max`, these two leave a NaN as it is on every instruction set.
+    /// `a` if it is less than `b`, and otherwise `b`. Unlike `min`, that is so on every instruction set if either is NaN.
+    #[inline(always)]
+    fn lesser(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        a.simd_lt(b).select(a, b)
+    }
+
+    #[inline(always)]
+    fn greater(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        a.simd_gt(b).select(a, b)
+    }
+
+    /// These four give NaN for NaN.
     #[inline(always)]
     fn at_most(self, x: Self::f32s, limit: f32) -> Self::f32s {
-        x.simd_gt(limit).select(self.splat(limit), x)
+        self.lesser(self.splat(limit), x)
     }
 
     #[inline(always)]
     fn at_least(self, x: Self::f32s, limit: f32) -> Self::f32s {
-        x.simd_lt(limit).select(self.splat(limit), x)
+        self.greater(self.splat(limit), x)
+    }
+
+    #[inline(always)]
+    fn minimum(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        a.is_nan().select(a, self.lesser(a, b))
+    }
+
+    #[inline(always)]
+    fn maximum(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
+        a.is_nan().select(a, self.greater(a, b))
     }
 
     /// `x` times two to a power.

@@ -96,7 +96,7 @@ unsafe fn squares<S: Isa, const WHOLE: bool>(job: &Transposition, rows: Range<us
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for rows in pieces(rows, S::LANES) {
                     for columns in pieces(columns.clone(), S::LANES) {
                         let from = from.offset(rows.start as isize * from_stride).add(columns.start);

@@ -11,15 +11,15 @@ use super::{Avx2, Avx512, Isa};
 macro_rules! limits {
     ($min:ident, $max:ident) => {
         #[inline(always)]
-        fn at_most(self, x: Self::f32s, limit: f32) -> Self::f32s {
+        fn lesser(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
             // SAFETY: `self` proves that the processor has it.
-            unsafe { $min(self.splat(limit).into(), x.into()).simd_into(self) }
+            unsafe { $min(a.into(), b.into()).simd_into(self) }
         }
 
         #[inline(always)]
-        fn at_least(self, x: Self::f32s, limit: f32) -> Self::f32s {
+        fn greater(self, a: Self::f32s, b: Self::f32s) -> Self::f32s {
             // SAFETY: as above.
-            unsafe { $max(self.splat(limit).into(), x.into()).simd_into(self) }
+            unsafe { $max(a.into(), b.into()).simd_into(self) }
         }
     };
 }

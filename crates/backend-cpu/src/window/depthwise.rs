@@ -2,8 +2,9 @@
 
 use fearless_simd::prelude::*;
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{Conv, NodeId, Role};
+use quadrel_graph::{Conv, NodeId, Role, Sweep};
 
+use super::slide::{Slide, Slider, slider};
 use super::walk::{Side, Stretch, Walk, blocks};
 use crate::gemm::{Epilogue, Planned, Reach};
 use crate::kernels::Shares;
@@ -27,7 +28,11 @@ pub fn depthwise<'a>(
     let Planned { epilogue, mut scratch, cycles, unfused } =
         Epilogue::plan(lowering, id, kernel, Reach::Rows, Some(walk.piece_pixels()));
     let cycles = cycles + walk.cycles(lowering.level(), channels);
+    let [.., line] = conv.sweeps.volume();
     let step = Depthwise {
+        slider: slider(line, channels, lowering.level())
+            .filter(|_| side == Side::Output)
+            .map(|it| (it, line)),
         source,
         weights,
         pieces: Split::new(walk.count(), lowering.parts(cycles), 1),
@@ -51,6 +56,8 @@ struct Depthwise {
     /// In scratch.
     taps_at: usize,
     kernel: unsafe fn(&Self, Frame<'_>, usize),
+    /// What runs in its place, with the sweep along a line.
+    slider: Option<(Slider, Sweep)>,
 }
 
 impl Step for Depthwise {
@@ -62,8 +69,20 @@ impl Step for Depthwise {
         for piece in self.pieces.range(task) {
             // SAFETY: the caller's promise; the piece is this task's own.
             unsafe {
-                (self.kernel)(self, frame, piece);
-                self.epilogue.finish(frame, self.walk.pixels(piece), 0..self.channels);
+                let pixels = self.walk.pixels(piece);
+                match self.slider {
+                    None => (self.kernel)(self, frame, piece),
+                    Some((slider, sweep)) => slider(&Slide {
+                        line: self.walk.line(piece, frame.scratch(self.taps_at)),
+                        sweep,
+                        channels: self.channels,
+                        image: frame.at(self.source),
+                        weights: frame.at(self.weights),
+                        results: self.epilogue.target(frame, pixels.start, 0),
+                        touches: self.epilogue.touches.at(frame, pixels.start, 0),
+                    }),
+                }
+                self.epilogue.finish(frame, pixels, 0..self.channels);
             }
         }
     }
@@ -81,7 +100,7 @@ impl Depthwise {
         unsafe {
             S::enter(
                 #[inline(always)]
-                |simd| {
+                move |simd| {
                     self.walk.visit(
                         piece,
                         frame.scratch(self.taps_at),
@@ -160,7 +179,7 @@ impl WeightGradient {
             sums.write_bytes(0, self.walk.taps() * channels);
             S::enter(
                 #[inline(always)]
-                |simd| {
+                move |simd| {
                     for piece in share {
                         self.walk.visit(
                             piece,

@@ -2,6 +2,7 @@
 
 mod depthwise;
 mod pool;
+mod slide;
 mod walk;
 
 pub use self::depthwise::{depthwise, depthwise_gradient};

@@ -85,7 +85,7 @@ unsafe fn largest<S: Isa, const WINNERS: bool>(
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 let source_step = steps[1] * channels;
                 blocks!(S, count, channels, |N, pixel, channel, lanes| {
                     let from = images.add(image[1] * channels + pixel * source_step + channel);
@@ -131,7 +131,7 @@ unsafe fn return_to_winners<S: Isa>(
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 blocks!(S, count, channels, |N, pixel, channel, lanes| {
                     let (own, mut sums) = (|at: usize| first + (pixel + at) * steps[0], [simd.splat(0.0); N]);
                     for tap in taps {

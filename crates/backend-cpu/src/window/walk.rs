@@ -37,6 +37,13 @@ pub struct Stretch<'a> {
     pub taps: &'a [Tap],
 }
 
+/// The pixels of a piece, counted within their line.
+pub struct Line<'a> {
+    pub pixels: Range<usize>,
+    /// The first tap of each row of the window, and where its line starts on the other side, counted through the batch.
+    pub rows: &'a [Tap],
+}
+
 pub struct Walk {
     /// The lengths of the axes: on this side, and on the other.
     lengths: [[usize; 3]; 2],
@@ -81,7 +88,9 @@ impl Walk {
             Piece { pixels, stretches }
         };
         let width = lengths[0][2];
-        let each = width.div_ceil((width * channels / PIECE_ELEMENTS).clamp(1, width.div_ceil(16)));
+        let each = width
+            .div_ceil((width * channels / PIECE_ELEMENTS).clamp(1, width.div_ceil(16)))
+            .next_multiple_of(8);
         Self {
             outer: [0, 1].map(|axis| (0..lengths[0][axis]).map(|at| taps(volume[axis], side, at)).collect()),
             pieces: pieces(0..width, each).map(piece).collect(),
@@ -126,36 +135,54 @@ impl Walk {
         start + within.start..start + within.end
     }
 
+    /// # Safety
+    /// `scratch` has [`scratch_bytes`](Self::scratch_bytes), for as long as the result is used.
+    #[inline(always)]
+    pub unsafe fn line<'a>(&self, piece: usize, scratch: *mut Tap) -> Line<'a> {
+        let (line, pixels) =
+            (piece / self.pieces.len(), self.pieces[piece % self.pieces.len()].pixels.clone());
+        let lines = self.lengths[0][0] * self.lengths[0][1];
+        let source = line / lines * self.lengths[1].iter().product::<usize>();
+        // SAFETY: the caller's promise.
+        Line { pixels, rows: unsafe { self.join(line % lines, &[Tap { index: 0, source }], scratch) } }
+    }
+
+    /// The taps of a pixel in this line of its image, from those that it has along the line.
+    ///
+    /// # Safety
+    /// As for [`line`](Self::line).
+    #[inline(always)]
+    unsafe fn join<'a>(&self, line: usize, columns: &[Tap], scratch: *mut Tap) -> &'a [Tap] {
+        let ([[_, height, _], [_, source_height, source_width]], mut len) = (self.lengths, 0);
+        for plane in &self.outer[0][line / height] {
+            for row in &self.outer[1][line % height] {
+                let index = (plane.index * self.sizes[1] + row.index) * self.sizes[2];
+                let source = (plane.source * source_height + row.source) * source_width;
+                for column in columns {
+                    let tap = Tap { index: index + column.index, source: source + column.source };
+                    // SAFETY: a pixel has at most the window's taps, each on a pixel of its own.
+                    unsafe { scratch.add(len).write(tap) };
+                    len += 1;
+                }
+            }
+        }
+        // SAFETY: they were just written.
+        unsafe { slice::from_raw_parts(scratch, len) }
+    }
+
     /// Shows `visit` each stretch of a piece.
     ///
     /// # Safety
     /// `scratch` has [`scratch_bytes`](Self::scratch_bytes).
     #[inline(always)]
     pub unsafe fn visit(&self, piece: usize, scratch: *mut Tap, mut visit: impl FnMut(Stretch<'_>)) {
-        let [[depth, height, width], [_, source_height, source_width]] = self.lengths;
+        let [depth, height, width] = self.lengths[0];
         let (line, piece) = (piece / self.pieces.len(), &self.pieces[piece % self.pieces.len()]);
         let (image, line) = (line / (depth * height), line % (depth * height));
         let image = self.lengths.map(|lengths| image * lengths.iter().product::<usize>());
-        let (planes, rows) = (&self.outer[0][line / height], &self.outer[1][line % height]);
         for (first, count, columns) in &piece.stretches {
-            let mut len = 0;
-            for plane in planes {
-                for row in rows {
-                    let index = (plane.index * self.sizes[1] + row.index) * self.sizes[2];
-                    let source = (plane.source * source_height + row.source) * source_width;
-                    for column in columns {
-                        // SAFETY: a pixel has at most the window's taps, each on a pixel of its own.
-                        unsafe {
-                            scratch
-                                .add(len)
-                                .write(Tap { index: index + column.index, source: source + column.source })
-                        };
-                        len += 1;
-                    }
-                }
-            }
-            // SAFETY: they were just written.
-            let taps = unsafe { slice::from_raw_parts(scratch, len) };
+            // SAFETY: the caller's promise.
+            let taps = unsafe { self.join(line, columns, scratch) };
             visit(Stretch { image, first: line * width + first, count: *count, steps: self.steps, taps });
         }
     }

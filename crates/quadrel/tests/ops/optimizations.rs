@@ -33,14 +33,14 @@ fn same() -> Window {
 
 #[test]
 fn a_large_batch_goes_through_its_layers_in_chunks() {
-    let inputs = hosts([&[40, 32, 30, 3], &[3, 3, 3, 16], &[16], &[3, 3, 16, 20], &[20, 24]]);
+    let inputs = hosts([&[80, 32, 30, 3], &[3, 3, 3, 16], &[16], &[3, 3, 16, 20], &[20, 24]]);
     let layers = |x: &[Tensor]| {
         let pooled = (x[0].conv(&x[1], &same()) + &x[2]).relu().max_pool([2], &Window::new());
         let wide = pooled.repeat(2, 1).conv(&x[3], &same().strides([1])).tanh();
         Tensor::concat([wide.matmul(&x[4]).softmax(-1), wide.slice((.., .., .., 3..))], -1).unwrap()
     };
-    assert!(replay(&inputs, 0.0, layers).contains("chunks of the batch"));
-    assert!(replay(&inputs, 2e-6, |x| gradients_of(x, layers)).contains("chunks of the batch"));
+    assert!(replay(&inputs, 0.0, layers).contains("chunks:"));
+    assert!(replay(&inputs, 2e-6, |x| gradients_of(x, layers)).contains("chunks:"));
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn statistics_of_the_batch_come_between_pipelines() {
             .tanh()
     };
     let plan = replay(&inputs, 1e-5, |x| gradients_of(x, |x| unit(&(unit(&x[0], &x[1..]) + &x[0]), &x[1..])));
-    assert!(plan.matches("chunks of the batch").count() >= 4, "{plan}");
+    assert!(plan.matches("chunks:").count() >= 4, "{plan}");
 }
 
 #[test]
@@ -90,4 +90,84 @@ fn padding_and_the_gradient_of_a_pooled_relu_cost_no_pass() {
     let pooled = |x: &[Tensor]| x[0].conv(&x[1], &same()).relu().max_pool([3], &same().strides([2]));
     let plan = replay(&inputs, 0.0, |x| gradients_of(x, pooled));
     assert!(plan.lines().any(|line| line.contains("[2, 5, 4, 20] =") && line.contains("select")), "{plan}");
+}
+
+#[test]
+fn a_few_large_images_go_through_their_layers_in_bands() {
+    for batch in [1, 3] {
+        let inputs = hosts([
+            &[batch, 75, 61, 8],
+            &[1, 1, 8, 72],
+            &[72],
+            &[3, 3, 1, 72],
+            &[1, 1, 72, 8],
+            &[3, 3, 72, 24],
+        ]);
+        let expanded = |x: &[Tensor]| (x[0].conv(&x[1], &same()) + &x[2]).relu();
+        let inverted = |x: &[Tensor]| expanded(x).conv(&x[3], &same()).tanh().conv(&x[4], &same()) + &x[0];
+        let strided = |x: &[Tensor]| expanded(x).conv(&x[3], &Window::new().strides([2]));
+        let padded = |x: &[Tensor]| {
+            expanded(x).pad([(0, 0), (1, 2), (1, 1), (0, 0)], 0.0).max_pool([3], &Window::new().strides([2]))
+        };
+        // Its tiles must lie as they do on the whole image.
+        let winograd = |x: &[Tensor]| expanded(x).conv(&x[5], &same()).relu().max_pool([3], &same());
+        for layers in [&inverted as &dyn Fn(&[Tensor]) -> Tensor, &strided, &padded, &winograd] {
+            let plan = replay(&inputs, 0.0, layers);
+            assert!(plan.contains("chunks:"), "{plan}");
+        }
+    }
+}
+
+#[test]
+fn a_convolution_pools_its_own_results() {
+    let mut plans = String::new();
+    for [image, kernel] in [
+        [&[2, 11, 14, 3][..], &[3, 3, 3, 20]],
+        [&[1, 9, 8, 2], &[2, 5, 2, 70]],
+        [&[3, 13, 15, 32], &[3, 3, 32, 40]],
+        [&[40, 4, 4, 48], &[3, 3, 48, 48]],
+        [&[3, 29, 4], &[4, 4, 64]],
+    ] {
+        let inputs = hosts([image, kernel, &kernel[kernel.len() - 1..]]);
+        for window in [Window::new(), same(), same().strides([2])] {
+            let pooled =
+                |x: &[Tensor]| (x[0].conv(&x[1], &window) + &x[2]).relu().max_pool([2], &Window::new());
+            plans += &replay(&inputs, 0.0, pooled);
+            // Going back, the outputs that the pool leaves out are skipped.
+            replay(&inputs, 2e-6, |x| gradients_of(x, pooled));
+        }
+    }
+    for kernel in ["pooled_conv,", "pooled_conv_winograd_2x2,", "pooled_conv_winograd_4x4,"] {
+        assert!(plans.contains(kernel), "no {kernel} in\n{plans}");
+    }
+}
+
+#[test]
+fn a_pooling_convolution_hides_no_nan() {
+    let device = Device::new(Cpu::default());
+    for channels in [2, 32] {
+        let kernel = Host::floats(&[3, 3, channels, 32], 1).on(&device);
+        for pixel in 0..16 {
+            let is_nan =
+                Tensor::arange(12 * 12, &device).equal(pixel / 4 * 12 + pixel % 4).reshape([1, 12, 12, 1]);
+            let image = is_nan.select(f32::NAN, &Host::floats(&[4, 12, 12, channels], 2).on(&device));
+            let pooled = |x: &[&Tensor]| {
+                Ok(x[0].conv(&kernel, &Window::new()).relu().max_pool([2], &Window::new()).into())
+            };
+            assert!(values(&Replayer::default().call(&[&image], pooled).unwrap()[0])[0].is_nan());
+        }
+    }
+}
+
+#[test]
+fn the_gradient_of_an_embedding_reaches_its_update_a_few_rows_at_a_time() {
+    for [rows, width] in [[3000, 5], [700, 128], [2, 4100]] {
+        let updated = |x: &[Tensor]| {
+            let indices = (Tensor::arange(900, x[0].device()) * 37 % 411 * 7 % rows as i32).reshape([30, 30]);
+            let gradient = gradients_of(&x[..1], |x| x[0].gather(&indices, 0).square());
+            gradient.reshape([rows, width]).tanh() * &x[1] + &x[0]
+        };
+        let plan = replay(&hosts([&[rows, width], &[width]]), 0.0, updated);
+        assert!(plan.contains("row_sums, tanh"), "{plan}");
+    }
 }

@@ -187,7 +187,8 @@ fn check_product([m, k, n]: [usize; 3], batches: [Vec<usize>; 2], transposed: [b
 /// Sizes that reach the blocked, streamed and threaded paths.
 #[test]
 fn large_products() {
-    let cases = [[50, 1100, 70], [3, 200, 300], [140, 270, 70], [200, 40, 10]];
+    let cases =
+        [[50, 1100, 70], [3, 200, 300], [140, 270, 70], [200, 40, 10], [1, 1100, 70], [1130, 270, 66]];
     for (seed, dims) in cases.into_iter().enumerate() {
         check_product(dims, [vec![], vec![]], [seed % 2 == 1, false], seed as u32);
         check_product(dims, [vec![], vec![]], [seed % 2 == 0, true], seed as u32);

@@ -69,11 +69,21 @@ proptest! {
 
 #[test]
 fn threads_share_out_a_large_recurrent_kernel() {
-    let (units, gru) =
-        (240, Recurrence { cell: CellKind::Gru, activation: Squash::Tanh, gate: Squash::Sigmoid });
-    let kernel = Host::new(&[units, 3 * units], DType::F32, -0.06..0.06, 3);
-    let inputs = [Host::floats(&[2, 2, 3 * units], 1), Host::floats(&[1, 2, units], 2), kernel];
-    check_with_gradients("a wide GRU", &inputs, 4e-5, |x| gru.run(&x[0], &x[2], None, &x[1], None).unwrap());
+    for (cell, batch, units) in
+        [(CellKind::Gru, 2, 240), (CellKind::Lstm, 1, 150), (CellKind::Simple, 1, 300)]
+    {
+        let (width, recurrence) =
+            (cell.gates() * units, Recurrence { cell, activation: Squash::Tanh, gate: Squash::Sigmoid });
+        let inputs = [
+            Host::floats(&[6, batch, width], 1),
+            Host::floats(&[cell.states(), batch, units], 2),
+            Host::of(&[6, batch], DType::Bool, 4),
+            Host::new(&[units, width], DType::F32, -0.06..0.06, 3),
+        ];
+        check_with_gradients(&format!("a wide {cell:?}"), &inputs, 4e-5, |x| {
+            recurrence.run(&x[0], &x[3], None, &x[1], Some(&x[2])).unwrap()
+        });
+    }
 }
 
 #[test]

@@ -95,6 +95,17 @@ proptest! {
 }
 
 #[test]
+fn depthwise_windows_slide_along_wide_lines() {
+    for (size, stride) in [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)] {
+        for (padding, width) in [(Padding::Same, 19), (Padding::Valid, 26), (Padding::Same, 2)] {
+            let inputs = [Host::floats(&[2, 8, width, 21], 1), Host::floats(&[size, size, 21, 1], 2)];
+            let window = Window::new().padding(padding).strides([stride]);
+            check_with_gradients("depthwise_conv", &inputs, 2e-4, |x| x[0].depthwise_conv(&x[1], &window));
+        }
+    }
+}
+
+#[test]
 fn large_convolutions_are_cut_into_blocks() {
     let same = Window::new().padding(Padding::Same);
     for (image, kernel, window) in [

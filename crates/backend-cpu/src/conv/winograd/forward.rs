@@ -1,18 +1,18 @@
 //! The convolution: a block of tiles goes to points, through the products and back, all within the nearest caches.
 
-use std::ops::Range;
-
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{Conv, NodeId, pieces};
+use quadrel_graph::{NodeId, pieces};
 
-use super::transforms::{Tiles, column_of, to_outputs, to_points};
+use super::pixels::{Layout, Products, to_pixels};
+use super::transforms::{Tiles, to_points};
 use super::{Tiling, with_side};
 use crate::conv::Sizes;
 use crate::conv::slabs::Slabs;
-use crate::gemm::{Epilogue, Matrix, PANEL_BYTES, Planned, ROW_GRAIN, Reach, Routines, Strip, Touches};
+use crate::gemm::{Area, Epilogue, Fetcher, PANEL_BYTES, Planned, ROW_GRAIN, Reach, Routines, Strip};
 use crate::lower::Lowering;
+use crate::native::Packed;
 use crate::plan::{Frame, Place, Split, Step};
-use crate::simd::{Isa, unrolled, with_isa};
+use crate::simd::with_isa;
 
 /// The points of a block, before and after the products, if the weights stay in L2 beside them.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -23,7 +23,7 @@ const HEAVY_BLOCK: usize = 54;
 pub fn lower<'a>(
     lowering: &mut Lowering<'_>,
     id: NodeId,
-    (conv, tiling): (&Conv, Tiling),
+    (Packed { conv, pool, .. }, tiling): (&Packed, Tiling),
     sizes: Sizes,
     kernel: &'a Kernel,
 ) -> &'a [NodeId] {
@@ -51,7 +51,8 @@ pub fn lower<'a>(
         (Split::new(slabs.count(), parts.div_ceil(by_filters), 1), Split::new(panels, by_filters, 1));
     let block = Split::new(slabs.windows.len(), (slabs.windows.len() / block).max(1), 1).each;
 
-    let slab_pixels = slabs.windows.len() * (tiling as usize).pow(2);
+    let side = tiling as usize / pool;
+    let slab_pixels = slabs.windows.len() * side.pow(2);
     let (reach, hot_rows) =
         if columns.parts() == 1 { (Reach::Rows, Some(slab_pixels)) } else { (Reach::Panels, None) };
     let Planned { epilogue, mut scratch, cycles: more, unfused } =
@@ -61,20 +62,20 @@ pub fn lower<'a>(
     let [inputs_at, products_at] = tile_strides.map(|stride| scratch.take(block * stride * size_of::<f32>()));
     let step = Convolution {
         inputs: lowering.dense_inputs(id),
-        image: [0, 1].map(|axis| conv.sweeps.0[axis].output),
+        layout: Layout { image: [0, 1].map(|axis| conv.sweeps.0[axis].output / pool), grid, side },
         offsets: [scratch.take(slabs.scratch_bytes), inputs_at, products_at],
         point_strides: [padded, width],
         to_points: with_isa!(level, S => with_side!(tiling, M => to_points::<S, M, false>)),
-        to_pixels: with_isa!(level, S => with_side!(tiling, M => Convolution::to_pixels::<S, M>)),
+        to_pixels: with_isa!(level, S => with_side!(tiling, M => if *pool == 1 { to_pixels::<S, M, M> } else { to_pixels::<S, M, { M / 2 }> })),
         routines: Routines::of(level),
         tiling,
         sizes,
-        grid,
         slabs,
         rows,
         columns,
         block,
         heavy,
+        fetches: lowering.is_cold(id),
         tile_strides,
         epilogue,
     };
@@ -87,9 +88,7 @@ struct Convolution {
     inputs: [Place; 2],
     tiling: Tiling,
     sizes: Sizes,
-    /// The height and width of an output: in pixels, and in tiles.
-    image: [usize; 2],
-    grid: [usize; 2],
+    layout: Layout,
     slabs: Slabs,
     /// The tasks' slabs and panels.
     rows: Split,
@@ -97,6 +96,8 @@ struct Convolution {
     block: usize,
     /// Whether the weights are too large to stay in L2.
     heavy: bool,
+    /// Whether the images are fetched ahead, if the weights are not.
+    fetches: bool,
     /// In scratch: of a padded slab, of a block's inputs as points, and of one panel of their products.
     offsets: [usize; 3],
     /// Those of the last two.
@@ -104,16 +105,8 @@ struct Convolution {
     point_strides: [usize; 2],
     epilogue: Epilogue,
     to_points: unsafe fn(&Tiles<'_>),
-    to_pixels: unsafe fn(&Self, *const f32, Range<usize>, &Target),
+    to_pixels: unsafe fn(&Products),
     routines: Routines,
-}
-
-/// One panel of a slab's outputs.
-struct Target {
-    first_pixel: usize,
-    columns: usize,
-    results: Matrix,
-    touches: Touches<*const f32>,
 }
 
 impl Step for Convolution {
@@ -129,11 +122,24 @@ impl Step for Convolution {
         let panels = || pieces(panels.start * width..filters.min(panels.end * width), width);
         for slab in self.rows.range(task % self.rows.parts()) {
             let tiles = self.slabs.pixels(slab);
-            let pixels =
-                self.first_pixel(tiles.start / self.grid[1])..self.first_pixel(tiles.end / self.grid[1]);
+            let pixels = self.layout.pixels(&tiles);
             // SAFETY: the caller's promise. These pixels of these panels are the task's own, and scratch holds a block.
             unsafe {
                 let image = self.slabs.read(slab, frame.at(self.inputs[0]), slab_at);
+                let mut ahead = [[Area::NONE; 4]; 2];
+                if self.fetches && !self.heavy {
+                    let of_results = |place| self.epilogue.area(frame, place, &pixels, &(0..filters));
+                    let next = self.slabs.area(slab + 1, frame.at(self.inputs[0]));
+                    ahead[0] = [
+                        of_results(self.epilogue.touches.residual),
+                        of_results(self.epilogue.home),
+                        next,
+                        Area::NONE,
+                    ];
+                    ahead[1] = self.epilogue.wanted(frame, &pixels, &(0..filters));
+                }
+                let mut fetcher =
+                    Fetcher::new(ahead.as_flattened(), tiles.len() * panels().count() * points * channels);
                 for block in pieces(tiles.clone(), self.block) {
                     (self.to_points)(&Tiles {
                         image,
@@ -157,81 +163,30 @@ impl Step for Convolution {
                                 self.tile_strides[1],
                             )
                         };
-                        let first = if self.heavy { first.fetching(channels * width) } else { first };
-                        self.routines.multiply_many(first, points, [padded, channels * width, width]);
-                        let target = Target {
-                            first_pixel: pixels.start,
+
+                        let weights =
+                            [Area::dense(first.b.wrapping_add(channels * width), points * channels * width)];
+                        let mut of_weights =
+                            Fetcher::new(&weights[..usize::from(self.heavy)], points * first.work());
+                        let steps = [padded, channels * width, width];
+                        match &mut of_weights {
+                            None => self.routines.multiply_many(first, points, steps, fetcher.as_mut()),
+                            some => self.routines.multiply_many(first, points, steps, some.as_mut()),
+                        }
+                        (self.to_pixels)(&Products {
+                            start: products,
+                            strides: [self.tile_strides[1], width],
+                            tiles: block.clone(),
                             columns: panel.len(),
+                            layout: self.layout,
+                            first_pixel: pixels.start,
                             results: self.epilogue.target(frame, pixels.start, panel.start),
                             touches: self.epilogue.touches.at(frame, pixels.start, panel.start),
-                        };
-                        (self.to_pixels)(self, products, block.clone(), &target);
+                        });
                     }
                 }
                 panels().for_each(|panel| self.epilogue.finish(frame, pixels.clone(), panel));
             }
-        }
-    }
-}
-
-impl Convolution {
-    /// That of a line of tiles. Both are counted through the whole batch.
-    #[inline(always)]
-    fn first_pixel(&self, line: usize) -> usize {
-        (line / self.grid[0] * self.image[0] + line % self.grid[0] * self.tiling as usize) * self.image[1]
-    }
-
-    /// # Safety
-    /// The processor has `S`, `products` holds these tiles, and they lie in the target.
-    #[expect(
-        clippy::needless_range_loop,
-        reason = "constant ranges unroll, which keeps the values in registers"
-    )]
-    unsafe fn to_pixels<S: Isa, const M: usize>(
-        &self,
-        products: *const f32,
-        tiles: Range<usize>,
-        target: &Target,
-    ) {
-        let ([height, width], point_stride) = (self.image, self.point_strides[1]);
-        let &Target { first_pixel, columns, results, touches } = target;
-        // SAFETY: the caller's promise. Pixels past an edge of the image have no lanes.
-        unsafe {
-            S::enter(
-                #[inline(always)]
-                |simd| {
-                    let (mut line, mut x) = (tiles.start / self.grid[1], tiles.start % self.grid[1] * M);
-                    let (mut start, mut y) = (self.first_pixel(line) - first_pixel, line % self.grid[0] * M);
-                    for tile in 0..tiles.len() {
-                        for vector in pieces(0..columns, S::LANES) {
-                            let from = products.add(tile * self.tile_strides[1] + vector.start);
-                            let mut square = [[simd.splat(0.0); 6]; 6];
-                            unrolled!(column < M + 2 => {
-                                for row in 0..M + 2 {
-                                    square[column][row] = simd.load(from.add((column * (M + 2) + row) * point_stride));
-                                }
-                                square[column] = to_outputs::<S, M>(square[column]);
-                            });
-                            let lanes = |column: usize| if x + column < width { vector.len() } else { 0 };
-                            unrolled!(row < M.min(height - y) => {
-                                let (values, first) = (to_outputs::<S, M>(column_of::<S>(&square, row)), start + row * width + x);
-                                let mut pixels = [[values[0]; M]];
-                                pixels[0].copy_from_slice(&values[..M]);
-                                touches.apply(simd, &mut pixels, |_, column| [first + column, vector.start, lanes(column)]);
-                                for column in 0..M {
-                                    simd.store_first(lanes(column), results.row(first + column).wrapping_add(vector.start), pixels[0][column]);
-                                }
-                            });
-                        }
-                        x += M;
-                        if x >= width {
-                            line += 1;
-                            (x, y, start) =
-                                (0, line % self.grid[0] * M, self.first_pixel(line) - first_pixel);
-                        }
-                    }
-                },
-            );
         }
     }
 }

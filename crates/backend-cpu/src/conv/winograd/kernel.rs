@@ -66,7 +66,7 @@ pub unsafe fn transform<S: Isa, const M: usize, const BACK: bool>(
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 let matrix = const { of_taps::<M>() };
                 macro_rules! combined {
                     ($out:expr, |$index:ident| $term:expr) => {{

@@ -7,7 +7,7 @@ use super::transforms::{Tiles, to_points};
 use super::{Tiling, with_side};
 use crate::conv::Sizes;
 use crate::conv::slabs::Slabs;
-use crate::gemm::{Routines, Strip};
+use crate::gemm::{Fetcher, Routines, Strip};
 use crate::kernels::Shares;
 use crate::lower::Lowering;
 use crate::plan::{Frame, Place, Regions, Split, Step};
@@ -47,6 +47,7 @@ pub fn lower_kernel_gradient(
         to_taps: with_isa!(level, S => with_side!(tiling, M => transform::<S, M, true>)),
         routines: Routines::of(level),
         points: tiling.points(),
+        fetches: lowering.is_cold(lowering.graph[id].inputs[0]),
         slabs,
         shares,
         parts,
@@ -61,6 +62,8 @@ pub fn lower_kernel_gradient(
 struct KernelGradient {
     inputs: [Place; 2],
     slabs: [Slabs; 2],
+    /// Whether each slab fetches the next.
+    fetches: bool,
     shares: Shares,
     /// The tasks' channels and filters, within a share of the slabs.
     parts: [Split; 2],
@@ -99,7 +102,13 @@ impl Step for KernelGradient {
                         frame.scratch(self.slabs_at[side]),
                     )
                 });
-                for block in pieces(0..self.slabs[0].pixels(slab).len(), self.block) {
+                let (tiles, ahead) = (
+                    self.slabs[0].pixels(slab).len(),
+                    [0, 1].map(|side| self.slabs[side].area(slab + 1, frame.at(self.inputs[side]))),
+                );
+                let work = tiles * self.points * channels.len() * filters.len().div_ceil(self.routines.width);
+                let mut fetcher = Fetcher::new(&ahead, work).filter(|_| self.fetches);
+                for block in pieces(0..tiles, self.block) {
                     for side in 0..2 {
                         (self.to_points[side])(&Tiles {
                             image: images[side],
@@ -124,7 +133,12 @@ impl Step for KernelGradient {
                                 widths[1],
                             )
                         };
-                        self.routines.multiply_many(first, self.points, [widths[0], widths[1], point_stride]);
+                        self.routines.multiply_many(
+                            first,
+                            self.points,
+                            [widths[0], widths[1], point_stride],
+                            fetcher.as_mut(),
+                        );
                     }
                     resume = true;
                 }

@@ -6,6 +6,7 @@
 mod forward;
 mod kernel;
 mod kernel_gradient;
+mod pixels;
 mod transforms;
 
 use quadrel_graph::{Conv, Role, Sweep, Sweeps};

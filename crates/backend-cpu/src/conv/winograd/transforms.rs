@@ -114,7 +114,7 @@ pub unsafe fn to_points<S: Isa, const M: usize, const OUTPUTS: bool>(tiles: &Til
     unsafe {
         S::enter(
             #[inline(always)]
-            |simd| {
+            move |simd| {
                 for (tile, start) in starts.iter().enumerate() {
                     for vector in pieces(tiles.channels.clone(), S::LANES) {
                         let (from, to) = (
