@@ -78,6 +78,7 @@ fn lower_in_stages(
 pub struct Lowering<'a> {
     pub views: &'a Views,
     pub graph: &'a Graph,
+    pub successor: gemm::Successor,
     cpu: &'a Cpu,
     threads: usize,
     homes: Vec<Option<usize>>,
@@ -101,6 +102,7 @@ impl<'a> Lowering<'a> {
         Self {
             views,
             graph,
+            successor: gemm::Successor::default(),
             cpu,
             threads,
             homes,

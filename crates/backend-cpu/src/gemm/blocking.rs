@@ -33,6 +33,7 @@ pub struct Blocking {
     grid: [usize; 2],
     /// Whether neighbouring tasks, which go to one thread, share their rows instead of their part of the weights.
     shares_rows: bool,
+    threads: usize,
     /// How many rows, and how much depth, are done at once.
     pub height: usize,
     pub depth: usize,
@@ -103,6 +104,7 @@ impl Blocking {
             columns,
             grid: [rows.parts(), columns.parts()],
             shares_rows: by_rows.is_some(),
+            threads: lowering.threads(),
             height,
             depth,
             packs_lhs,
@@ -123,6 +125,11 @@ impl Blocking {
 
     pub fn tasks(&self) -> usize {
         self.matrices.parts() * self.grid[0] * self.grid[1]
+    }
+
+    /// Whether a task is the last of those that its thread owns.
+    pub fn ends_share(&self, task: usize) -> bool {
+        task * self.threads / self.tasks() != (task + 1) * self.threads / self.tasks()
     }
 
     /// A task's matrices, rows and columns.

@@ -11,12 +11,13 @@ mod narrow;
 mod product;
 mod routines;
 mod row;
+mod successor;
 mod tile;
 mod touches;
 mod weights;
 
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{MatMul, NodeId, Shape, Strided};
+use quadrel_graph::{MatMul, NodeId, Rhs, Shape, Strided};
 
 pub use self::ahead::{Area, Fetcher};
 pub use self::blocking::PANEL_BYTES;
@@ -26,6 +27,8 @@ pub use self::factor::{Factor, Matrix, Outcome};
 use self::narrow::Narrow;
 use self::product::Product;
 pub use self::routines::Routines;
+use self::successor::FirstPanels;
+pub use self::successor::Successor;
 pub use self::tile::{ROW_GRAIN, Strip};
 pub use self::touches::Touches;
 pub use self::weights::{pack_weights, panels};
@@ -61,10 +64,20 @@ pub fn lower<'a>(
         Epilogue::plan(lowering, id, kernel, reach, hot_rows);
     let (cycles, packed_at) =
         (cycles + blocking.cycles, blocking.packed_bytes.map(|bytes| scratch.take(bytes)));
+    let (a, b) = (lowering.dense(&operands[0]), lowering.dense(&operands[1]));
+    if let Rhs::Panels(_) = layout.rhs {
+        let (threads, tasks) = (lowering.threads().min(blocking.tasks()), blocking.tasks());
+        let starts = (0..threads)
+            .map(|thread| blocking.task((thread * tasks).div_ceil(threads)).2.start * k)
+            .collect();
+        let len = blocking.depth * n.next_multiple_of(level.lanes()).min(level.width());
+        lowering.successor.announce(FirstPanels { weights: b, starts, len });
+    }
     let step = Product {
-        a: lowering.dense(&operands[0]),
+        successor: lowering.successor.clone(),
+        a,
         a_strides: if lhs_transposed { [1, m] } else { [k, 1] },
-        b: lowering.dense(&operands[1]),
+        b,
         rhs: layout.rhs,
         dims: [m, k, n],
         starts,

@@ -8,7 +8,7 @@ use super::ahead::{Area, Fetcher};
 use super::blocking::{Blocking, STRIP_ROWS};
 use super::routines::{Panel, Routines};
 use super::tile::Strip;
-use super::{Epilogue, Matrix, Touches};
+use super::{Epilogue, Matrix, Successor, Touches};
 use crate::plan::{Frame, Place, Step};
 
 pub struct Product {
@@ -23,6 +23,7 @@ pub struct Product {
     pub epilogue: Epilogue,
     /// Where each factor is packed in scratch.
     pub packed_at: [usize; 2],
+    pub successor: Successor,
     pub routines: Routines,
 }
 
@@ -55,7 +56,7 @@ impl Step for Product {
                     for column in pieces(columns.clone(), self.routines.width) {
                         let block = self.block_from(&whole, [row.start, depth.start, column.start]);
                         // SAFETY: the caller's promise; the block is this task's own.
-                        unsafe { self.multiply(frame, &whole, &block) }
+                        unsafe { self.multiply(frame, (task, &whole), &block) }
                     }
                 }
             }
@@ -89,7 +90,7 @@ impl Product {
     /// # Safety
     /// As for [`Step::run`], with the task's earlier blocks done.
     #[inline(always)]
-    unsafe fn multiply(&self, frame: Frame<'_>, whole: &Block, block: &Block) {
+    unsafe fn multiply(&self, frame: Frame<'_>, (task, whole): (usize, &Block), block: &Block) {
         let (Block { matrix, depth, columns, .. }, [m, k, _]) = (block, self.dims);
         // SAFETY: the caller's promise, and scratch has room for whichever factor is packed.
         unsafe {
@@ -123,7 +124,7 @@ impl Product {
                     ..Strip::of([rows.len(), columns.len()], c, c_stride)
                 };
                 if self.blocking.fetches {
-                    let ahead = self.ahead(frame, whole, block, &rows);
+                    let ahead = self.ahead(frame, (task, whole), block, &rows);
                     (self.routines.multiply)(
                         &strip,
                         Fetcher::new(ahead.as_flattened(), strip.work()).as_mut(),
@@ -140,7 +141,13 @@ impl Product {
 
     /// What one strip of a block fetches: what its chain touches, the next strip, and its share of the next panel.
     #[inline(always)]
-    fn ahead(&self, frame: Frame<'_>, whole: &Block, block: &Block, rows: &Range<usize>) -> [[Area; 4]; 2] {
+    fn ahead(
+        &self,
+        frame: Frame<'_>,
+        (task, whole): (usize, &Block),
+        block: &Block,
+        rows: &Range<usize>,
+    ) -> [[Area; 4]; 2] {
         let next = self.block_after(whole, block);
         let ([m, k, _], mut areas) = (self.dims, [[Area::NONE; 4]; 2]);
         let [wanted, [lhs, sums, residual, rhs]] = &mut areas;
@@ -148,13 +155,13 @@ impl Product {
         if block.depth.end == k {
             *wanted = self.epilogue.wanted(frame, &stacked(rows), &block.columns);
         }
-        if let Some(next) = next.as_ref().filter(|_| !self.blocking.rhs_stays) {
-            let ((start, stride), [depth, columns]) =
-                (self.rhs(frame, next), [next.depth.len(), next.columns.len()]);
-            let size = if self.rhs == Rhs::Transposed { [columns, depth] } else { [depth, columns] };
-            let strip = (rows.start - block.rows.start) / STRIP_ROWS;
-            *rhs = Area::new(start, stride, size).part(strip, block.rows.len().div_ceil(STRIP_ROWS));
-        }
+        let panel = match &next {
+            Some(_) if self.blocking.rhs_stays => Area::NONE,
+            Some(next) => self.panel_area(frame, next),
+            None => self.panel_after(frame, task, block.matrix),
+        };
+        *rhs =
+            panel.part((rows.start - block.rows.start) / STRIP_ROWS, block.rows.len().div_ceil(STRIP_ROWS));
         let (block, first_row) = match &next {
             _ if rows.end < block.rows.end => (block, rows.end),
             Some(next) => (next, next.rows.start),
@@ -172,6 +179,30 @@ impl Product {
         *sums = part(self.epilogue.home.filter(|_| block.depth.start > 0));
         *residual = part(self.epilogue.touches.residual.filter(|_| block.depth.end == k));
         areas
+    }
+
+    #[inline(always)]
+    fn panel_area(&self, frame: Frame<'_>, block: &Block) -> Area {
+        let ((start, stride), [depth, columns]) =
+            (self.rhs(frame, block), [block.depth.len(), block.columns.len()]);
+        Area::new(
+            start,
+            stride,
+            if self.rhs == Rhs::Transposed { [columns, depth] } else { [depth, columns] },
+        )
+    }
+
+    /// The first of this thread's next task, or of the next product.
+    fn panel_after(&self, frame: Frame<'_>, task: usize, matrix: usize) -> Area {
+        if self.blocking.ends_share(task) {
+            return self.successor.area(frame, task, self.tasks());
+        }
+        let (_, rows, columns) = self.blocking.task(task + 1);
+        let start = [rows.start, 0, columns.start];
+        self.panel_area(
+            frame,
+            &self.block_from(&Block { matrix, rows, depth: 0..self.dims[1], columns }, start),
+        )
     }
 
     #[inline(always)]
