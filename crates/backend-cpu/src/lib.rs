@@ -23,6 +23,7 @@ mod simd;
 mod spares;
 mod window;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -95,7 +96,7 @@ impl fmt::Display for Cpu {
 
 impl Backend for Cpu {
     fn upload(&self, _: &Spec, bytes: &[u8]) -> Result<Buffer> {
-        Block::copy_of(bytes, &self.spares)
+        Block::copy_of(bytes, &self.spares, &self.pool)
     }
 
     fn download(&self, buffer: &Buffer, read: &mut dyn FnMut(&[u8])) -> Result<()> {
@@ -131,15 +132,29 @@ impl Backend for Cpu {
         true
     }
 
-    fn prepare(&self, graph: Graph) -> Result<Graph> {
-        let graph = conv::rewrite(&fold_into_kernels(&mask_before_unpooling(&graph)?)?, self.level)?;
-        copy_small_weights(&gemm::pack_weights(&graph, self.level)?)
+    fn prepare(&self, mut graph: Graph) -> Result<Graph> {
+        if has(&graph, |op| matches!(op, Op::Conv(_) | Op::Unpool(_))) {
+            graph = conv::rewrite(&fold_into_kernels(&mask_before_unpooling(&graph)?)?, self.level)?;
+        }
+        let graph = gemm::pack_weights(&graph, self.level)?;
+        if graph.updates().is_empty() { copy_small_weights(&graph) } else { Ok(graph) }
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
-        let graph = kernels::fuse_row_sums(&conv::pool_in_convolutions(&conv::rewrite(graph, self.level)?)?)?;
+        let mut graph = Cow::Borrowed(graph);
+        if has(&graph, |op| matches!(op, Op::Conv(_) | Op::MaxPool { .. })) {
+            graph = Cow::Owned(conv::pool_in_convolutions(&conv::rewrite(&graph, self.level)?)?);
+        }
+        if has(&graph, |op| matches!(op, Op::Scatter { .. })) {
+            graph = Cow::Owned(kernels::fuse_row_sums(&graph)?);
+        }
         Ok(Arc::new(lower::lower(&rematerialize(&graph), self)))
     }
+}
+
+/// A pass copies the whole graph, even if it finds nothing to do.
+fn has(graph: &Graph, wanted: fn(&Op) -> bool) -> bool {
+    graph.nodes().iter().any(|node| wanted(&node.op))
 }
 
 /// Gives the small weights of a graph that assigns nothing a copy in the prelude, beside the packed ones. A small
@@ -149,6 +164,6 @@ fn copy_small_weights(graph: &Graph) -> Result<Graph> {
     graph.rewrite(|copy, _, node| {
         let small = matches!(node.op, Op::Input(Source::Held(_))) && node.spec.bytes() <= SMALL_BYTES;
         let id = copy.keep(node)?;
-        if small && graph.updates().is_empty() { copy.add(Op::Unary(Unary::Copy), &[id]) } else { Ok(id) }
+        if small { copy.add(Op::Unary(Unary::Copy), &[id]) } else { Ok(id) }
     })
 }

@@ -4,15 +4,19 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use quadrel_graph::{Buffer, Error, Result};
 
+use crate::plan::Split;
+use crate::pool::Pool;
 use crate::spares::{LARGE_BYTES, Spares};
 
 /// A vector that straddles two cache lines costs two loads.
 pub const CACHE_LINE: usize = 64;
+/// The least that is worth another thread's copying.
+const COPIED_BYTES: usize = 128 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// The memory behind a buffer. It is written only while its buffer is unique, and is initialized before
@@ -80,11 +84,24 @@ impl Block {
     }
 
     #[inline]
-    pub fn copy_of(bytes: &[u8], spares: &Arc<Spares>) -> Result<Buffer> {
-        // SAFETY: the new block has room for `bytes`, and the copy fills it.
+    pub fn copy_of(bytes: &[u8], spares: &Arc<Spares>, pool: &Pool) -> Result<Buffer> {
+        // SAFETY: the new block has room for `bytes`, and the copies fill it, each its own part.
         unsafe {
             let (buffer, start) = Self::uninitialized(bytes.len(), spares)?;
-            start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            if bytes.len() < 2 * COPIED_BYTES || pool.threads() == 1 {
+                start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                return Ok(buffer);
+            }
+            // Each thread copies the rows that it is likely to work on.
+            let parts = Split::new(bytes.len(), pool.threads().min(bytes.len() / COPIED_BYTES), CACHE_LINE);
+            let start = AtomicPtr::new(start);
+            pool.run(parts.parts(), &|part, _| {
+                let part = parts.range(part);
+                start
+                    .load(Relaxed)
+                    .add(part.start)
+                    .copy_from_nonoverlapping(bytes[part.clone()].as_ptr(), part.len());
+            });
             Ok(buffer)
         }
     }

@@ -187,7 +187,7 @@ impl CpuPlan {
         assert_eq!(inputs.len(), self.inputs.len(), "a plan takes one buffer for each input");
         for (buffer, input) in inputs.iter_mut().zip(&self.inputs) {
             if input.updated && !buffer.is_unique() {
-                *buffer = Block::copy_of(Block::of(buffer)?.bytes(), &self.spares)?;
+                *buffer = Block::copy_of(Block::of(buffer)?.bytes(), &self.spares, &self.pool)?;
             }
             let block = Block::of(buffer)?;
             assert_eq!(block.len(), input.bytes, "a plan's inputs have the specs it was compiled for");

@@ -16,24 +16,24 @@ pub struct Area {
     runs: usize,
     /// Those of each run, of [`MAX_WIDTH`] elements each.
     fetches: usize,
+    /// What lies past it may be another thread's, and is not fetched.
+    last: *const f32,
     is_written: bool,
 }
 
 impl Area {
-    pub const NONE: Self = Self { start: ptr::null(), stride: 0, runs: 0, fetches: 0, is_written: false };
+    pub const NONE: Self =
+        Self { start: ptr::null(), stride: 0, runs: 0, fetches: 0, last: ptr::null(), is_written: false };
 
     #[inline(always)]
     pub fn new(start: *const f32, stride: usize, [runs, len]: [usize; 2]) -> Self {
-        if stride == len {
-            return Self {
-                start,
-                stride: MAX_WIDTH,
-                runs: (runs * len).div_ceil(MAX_WIDTH),
-                fetches: 1,
-                ..Self::NONE
-            };
-        }
-        Self { start, stride, runs, fetches: len.div_ceil(MAX_WIDTH), ..Self::NONE }
+        let last = start.wrapping_add(runs * stride + len).wrapping_sub(stride + 1);
+        let (stride, runs, len) = if stride == len {
+            (MAX_WIDTH, (runs * len).div_ceil(MAX_WIDTH), 1)
+        } else {
+            (stride, runs, len)
+        };
+        Self { start, stride, runs, fetches: len.div_ceil(MAX_WIDTH), last, is_written: false }
     }
 
     #[inline(always)]
@@ -103,9 +103,9 @@ impl<'a> Fetcher<'a> {
             let Some((&next, rest)) = self.rest.split_first() else { return };
             (self.current, self.rest) = (next, rest);
         }
-        let Area { start, stride, runs, fetches, is_written } = &mut self.current;
+        let Area { start, stride, runs, fetches, last, is_written } = &mut self.current;
         for line in 0..MAX_VECTORS {
-            let line = start.wrapping_add(self.done * MAX_WIDTH + line * MAX_LANES);
+            let line = start.wrapping_add(self.done * MAX_WIDTH + line * MAX_LANES).min(*last);
             if *is_written { prefetch_to_write(line) } else { prefetch(line) }
         }
         self.done += 1;

@@ -127,7 +127,9 @@ impl Turns {
             }
         };
         let gates = gates.map_or(Area::NONE, |gates| rows(gates, step, cell.kept()));
-        [rows(x, step, cell.gates()), gates, first, second, third, fourth]
+        let back = self.recurrent.part.is_gradient();
+        let [gates, first, second] = [gates, first, second].map(|area| area.written(!back));
+        [rows(x, step, cell.gates()).written(back), gates, first, second, third, fourth]
     }
 
     /// The product that follows this many others.
