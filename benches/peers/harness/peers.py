@@ -53,8 +53,8 @@ _RUST = (*_SMALL, "transformer", "encoder")
 _ALL = (
     Peer("torch", _python("torch_eager"), ("torch",), gpu=True),
     Peer("torch-compile", _python("torch_compile"), ("torch",), gpu=True),
-    Peer("keras-jax", _python("keras_jax"), ("keras", "jax"), any_file=True, gpu=True, keras_backend="jax"),
-    Peer("keras-tf", _python("keras_tf"), ("keras", "tensorflow"), any_file=True, keras_backend="tensorflow"),
+    Peer("keras-jax", _python("keras_jax"), ("keras", "jax"), any_file=True, gpu=True, obeys_isa=False, keras_backend="jax"),
+    Peer("keras-tf", _python("keras_tf"), ("keras", "tensorflow"), any_file=True, obeys_isa=False, keras_backend="tensorflow"),
     Peer("keras-torch", _python("keras_torch"), ("keras", "torch"), models=(), any_file=True, gpu=True),
     Peer("onnxruntime", _python("onnx_runtime"), ("onnxruntime",), any_file=True, onnx=True, obeys_isa=False),
     Peer("openvino", _python("open_vino"), ("openvino",), any_file=True, onnx=True),
