@@ -97,6 +97,15 @@ impl<'a> Fetcher<'a> {
         }
     }
 
+    /// The same, for work that may be longer than the interval.
+    #[inline(always)]
+    pub fn catch_up(&mut self, work: usize) {
+        self.progress += work;
+        while self.progress >= self.interval {
+            self.advance(0);
+        }
+    }
+
     #[inline(always)]
     fn fetch(&mut self) {
         while self.current.runs == 0 {

@@ -123,6 +123,11 @@ impl Blocking {
             || (self.grid[1] == 1 && self.height <= STRIP_ROWS && self.columns.count <= 4 * width)
     }
 
+    /// The most rows and columns that a task has.
+    pub fn task_size(&self) -> [usize; 2] {
+        [self.rows, self.columns].map(|split| split.each.min(split.count))
+    }
+
     pub fn tasks(&self) -> usize {
         self.matrices.parts() * self.grid[0] * self.grid[1]
     }

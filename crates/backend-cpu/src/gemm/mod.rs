@@ -11,6 +11,7 @@ mod narrow;
 mod product;
 mod routines;
 mod row;
+mod sparse;
 mod successor;
 mod tile;
 mod touches;
@@ -27,6 +28,7 @@ pub use self::factor::{Factor, Matrix, Outcome};
 use self::narrow::Narrow;
 use self::product::Product;
 pub use self::routines::Routines;
+use self::sparse::{Sparse, may_be_sparse};
 use self::successor::FirstPanels;
 pub use self::successor::Successor;
 pub use self::tile::{ROW_GRAIN, Strip};
@@ -57,9 +59,13 @@ pub fn lower<'a>(
     }
 
     let blocking = Blocking::new(lowering, batch.count(), [m, k, n], layout);
+    let [rows, columns] = blocking.task_size();
+    let is_sparse = !lhs_transposed
+        && may_be_sparse(lowering.graph, operands[0].node)
+        && Sparse::suits([rows, k, columns], level);
     // A chain runs faster over whole rows, where it leaves no lanes empty.
-    let reach = if blocking.finishes_rows(level.width()) { Reach::Rows } else { Reach::Panels };
-    let hot_rows = (k <= blocking.depth).then_some(STRIP_ROWS);
+    let reach = if !is_sparse && blocking.finishes_rows(level.width()) { Reach::Rows } else { Reach::Panels };
+    let hot_rows = (!is_sparse && k <= blocking.depth).then_some(STRIP_ROWS);
     let Planned { epilogue, mut scratch, cycles, unfused } =
         Epilogue::plan(lowering, id, kernel, reach, hot_rows);
     let (cycles, packed_at) =
@@ -86,7 +92,10 @@ pub fn lower<'a>(
         packed_at,
         routines: Routines::for_rows(m, level),
     };
-    if step.epilogue.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
+    if is_sparse {
+        let step = Sparse::new(step, &mut scratch, level);
+        lowering.emit(step, cycles, scratch.bytes);
+    } else if step.epilogue.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
         lowering.emit(Narrow(step), cycles, Narrow::SCRATCH_BYTES);
     } else {
         lowering.emit(step, cycles, scratch.bytes);

@@ -42,29 +42,36 @@ impl Step for Product {
 
     unsafe fn run(&self, frame: Frame<'_>, task: usize) {
         let (matrices, rows, columns) = self.blocking.task(task);
-        let (k, Blocking { height, depth, .. }) = (self.dims[1], &self.blocking);
         for matrix in matrices {
             let whole = Block {
                 matrix,
                 rows: rows.start..rows.end,
-                depth: 0..k,
+                depth: 0..self.dims[1],
                 columns: columns.start..columns.end,
             };
-            for row in pieces(rows.clone(), *height) {
-                // A product of depth zero still has to write its zeros.
-                for depth in pieces(0..k.max(1), *depth) {
-                    for column in pieces(columns.clone(), self.routines.width) {
-                        let block = self.block_from(&whole, [row.start, depth.start, column.start]);
-                        // SAFETY: the caller's promise; the block is this task's own.
-                        unsafe { self.multiply(frame, (task, &whole), &block) }
-                    }
-                }
-            }
+            // SAFETY: the caller's promise.
+            unsafe { self.compute(frame, task, &whole) }
         }
     }
 }
 
 impl Product {
+    /// # Safety
+    /// As for [`Step::run`], for these rows and columns of the task's.
+    #[inline(always)]
+    pub unsafe fn compute(&self, frame: Frame<'_>, task: usize, whole: &Block) {
+        for rows in pieces(whole.rows.start..whole.rows.end, self.blocking.height) {
+            // A product of depth zero still has to write its zeros.
+            for depth in pieces(0..whole.depth.end.max(1), self.blocking.depth) {
+                for columns in pieces(whole.columns.start..whole.columns.end, self.routines.width) {
+                    let block = self.block_from(whole, [rows.start, depth.start, columns.start]);
+                    // SAFETY: the caller's promise, and the blocks go in order.
+                    unsafe { self.multiply(frame, (task, whole), &block) }
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     fn block_from(&self, whole: &Block, [row, depth, column]: [usize; 3]) -> Block {
         Block {
@@ -182,7 +189,7 @@ impl Product {
     }
 
     #[inline(always)]
-    fn panel_area(&self, frame: Frame<'_>, block: &Block) -> Area {
+    pub fn panel_area(&self, frame: Frame<'_>, block: &Block) -> Area {
         let ((start, stride), [depth, columns]) =
             (self.rhs(frame, block), [block.depth.len(), block.columns.len()]);
         Area::new(
@@ -232,15 +239,25 @@ impl Product {
     /// As for [`multiply`](Self::multiply).
     #[inline(always)]
     unsafe fn panel(&self, frame: Frame<'_>, block: &Block) -> Panel {
-        let ((from, stride), to) = (self.rhs(frame, block), frame.scratch(self.packed_at[1]));
-        let size @ [_, columns] = [block.depth.len(), block.columns.len()];
+        let is_whole = self.routines.padded(block.columns.len()) == block.columns.len();
+        if self.rhs == Rhs::Plain && self.blocking.rhs_in_place && is_whole {
+            return self.rhs(frame, block);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.packed_panel(frame, block, frame.scratch(self.packed_at[1])) }
+    }
+
+    /// That part as a panel, which is made at `to` unless the factor is packed already.
+    ///
+    /// # Safety
+    /// The block is in bounds, and `to` has room for it.
+    #[inline(always)]
+    pub unsafe fn packed_panel(&self, frame: Frame<'_>, block: &Block, to: *mut f32) -> Panel {
+        let ((from, stride), size) = (self.rhs(frame, block), [block.depth.len(), block.columns.len()]);
         // SAFETY: the caller's promise.
         unsafe {
             match self.rhs {
                 Rhs::Panels(_) => (from, stride),
-                Rhs::Plain if self.blocking.rhs_in_place && self.routines.padded(columns) == columns => {
-                    (from, stride)
-                }
                 Rhs::Plain => self.routines.packed(from, stride, size, to),
                 Rhs::Transposed => self.routines.transposed(from, stride, size, to),
             }

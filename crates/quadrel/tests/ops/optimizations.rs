@@ -1,9 +1,9 @@
 //! What plans do only to whole models or to large tensors, against the same operations run one by one.
 
-use quadrel::prelude::{Cpu, Device, Tensor};
+use quadrel::prelude::{Cpu, DType, Device, Tensor};
 use quadrel::{Padding, Replayer, Window};
 
-use crate::harness::{Host, gradients_of, upload};
+use crate::harness::{Host, check, gradients_of, upload};
 use crate::support::{assert_within, bits, values};
 
 /// Replays `function` of the first input, with the others held like weights, and returns what its plan says of itself.
@@ -169,5 +169,36 @@ fn the_gradient_of_an_embedding_reaches_its_update_a_few_rows_at_a_time() {
         };
         let plan = replay(&hosts([&[rows, width], &[width]]), 0.0, updated);
         assert!(plan.contains("row_sums, tanh"), "{plan}");
+    }
+}
+
+#[test]
+fn skipping_the_zeros_of_a_relu_changes_no_bit() {
+    for [rows, depth, columns] in [[430, 70, 150], [160, 200, 260]] {
+        let inputs = hosts([&[rows, depth], &[columns], &[depth, columns]]);
+        let rounding = 5e-6 * depth as f64;
+        // Some rows have too few zeros, and go the usual way.
+        let hidden = |x: &[Tensor]| {
+            (&x[0]
+                + Tensor::arange(rows, x[0].device()).greater(300).cast(DType::F32).reshape([rows, 1]) * 2.0)
+                .relu()
+        };
+        check("a sparse product", &inputs, rounding, |x| (hidden(x).matmul(&x[2]) + &x[1]).relu());
+        check("by a transpose", &inputs, rounding, |x| {
+            (hidden(x).matmul_transposed(&(x[2].t() + 0.0), false, true) * &x[1]).abs()
+        });
+    }
+}
+
+#[test]
+fn a_skipped_zero_still_meets_a_weight_that_is_not_finite() {
+    let device = Device::new(Cpu::default().threads(1).unwrap());
+    let negative = Tensor::full([64, 128], -1.0, &device);
+    for weight in [f32::NAN, f32::INFINITY] {
+        let is_odd_one = Tensor::arange(128 * 128, &device).equal(70 * 128 + 5).reshape([128, 128]);
+        let weights = is_odd_one.select(weight, &Tensor::ones([128, 128], &device));
+        let product =
+            Replayer::default().call(&[&negative], |x| Ok(x[0].relu().matmul(&weights).into())).unwrap();
+        assert!(values(&product[0]).iter().enumerate().all(|(at, value)| value.is_nan() == (at % 128 == 5)));
     }
 }
