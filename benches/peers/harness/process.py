@@ -6,8 +6,7 @@ import os
 import select
 import signal
 import subprocess
-import sys
-import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +29,12 @@ def _median_ms(reply: Any) -> float:
     if not isinstance(value, int | float) or not 0 < value < math.inf:
         raise Failure(f"median_ms is {value!r}")
     return float(value)
+
+
+def _peak_mib(pid: int) -> float | None:
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return None
 
 
 class Worker:
@@ -71,9 +76,7 @@ class Worker:
             Path(f"/proc/{self._process.pid}/clear_refs").write_text("5")
 
     def peak_mib(self) -> float | None:
-        with suppress(OSError, IndexError):
-            return int(Path(f"/proc/{self._process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-        return None
+        return _peak_mib(self._process.pid)
 
     def close(self) -> None:
         if self._process.returncode is None:
@@ -97,23 +100,21 @@ class Quadrel:
                 process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=plain_env())
             except OSError as error:
                 raise Failure(str(error)) from None
-        watchdog = threading.Timer(self._timeout, process.kill)
-        watchdog.start()
+        output, deadline = None, time.monotonic() + self._timeout
         try:
-            assert process.stdout
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
+            # The peak that a process reports on ending is never below that of its parent.
+            while output is None and time.monotonic() < deadline:
+                self._peak = max(self._peak, _peak_mib(process.pid) or 0.0)
+                with suppress(subprocess.TimeoutExpired):
+                    output = process.communicate(timeout=0.05)[0]
         finally:
-            watchdog.cancel()
             process.kill()
-        if process.returncode:
+        if process.wait() or output is None:
             raise Failure(f"exit status {process.returncode}, see {self._log}")
-        self._peak = max(self._peak, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
         try:
             return _median_ms(json.loads(output))
         except ValueError:
             raise Failure(f"not one JSON object: {output[:80]!r}") from None
 
     def peak_mib(self) -> float | None:
-        return self._peak
+        return self._peak or None
