@@ -49,7 +49,7 @@ def _rust(feature: str) -> tuple[str, ...]:
 
 
 _SMALL = ("tabular", "mlp", "convnet")
-_RUST = (*_SMALL, "transformer", "encoder")
+_CANDLE = (*_SMALL, "transformer", "encoder")
 _ALL = (
     Peer("torch", _python("torch_eager"), ("torch",), gpu=True),
     Peer("torch-compile", _python("torch_compile"), ("torch",), gpu=True),
@@ -58,9 +58,9 @@ _ALL = (
     Peer("keras-torch", _python("keras_torch"), ("keras", "torch"), models=(), any_file=True, gpu=True),
     Peer("onnxruntime", _python("onnx_runtime"), ("onnxruntime",), any_file=True, onnx=True, obeys_isa=False),
     Peer("openvino", _python("open_vino"), ("openvino",), any_file=True, onnx=True),
-    Peer("candle", _rust("candle"), models=_RUST, obeys_isa=False),
-    Peer("burn-cpu", _rust("burn-cpu"), models=_RUST, obeys_isa=False),
-    Peer("burn-wgpu", _rust("burn-wgpu"), models=_RUST, gpu=True),
+    Peer("candle", _rust("candle"), models=_CANDLE, obeys_isa=False),
+    Peer("burn-cpu", _rust("burn-cpu"), obeys_isa=False),
+    Peer("burn-wgpu", _rust("burn-wgpu"), gpu=True),
     Peer("tfjs", ("node", str(ROOT / "tfjs/worker.cjs")), files=(CACHE / "tfjs/node_modules",), models=_SMALL),
 )
 PEERS = {peer.name: peer for peer in _ALL}
