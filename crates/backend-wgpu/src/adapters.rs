@@ -4,7 +4,7 @@ use std::env;
 use std::sync::Arc;
 
 use quadrel_graph::{Error, Result};
-use wgpu::{Adapter, AdapterInfo, DeviceType};
+use wgpu::{Adapter, AdapterInfo, DeviceType, Features};
 
 use crate::gpu::Gpu;
 use crate::{Options, Wgpu};
@@ -53,8 +53,14 @@ impl Wgpu {
             .limits
             .clone()
             .map_or_else(|| adapter.limits(), |it| it.or_worse_values_from(&adapter.limits()));
-        let descriptor =
-            wgpu::DeviceDescriptor { label: Some("quadrel"), required_limits: limits, ..Default::default() };
+        let required_features =
+            if options.timed { adapter.features() & Features::TIMESTAMP_QUERY } else { Features::empty() };
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("quadrel"),
+            required_limits: limits,
+            required_features,
+            ..Default::default()
+        };
         let opened = pollster::block_on(adapter.request_device(&descriptor));
         let (device, queue) = opened
             .map_err(|error| Error::NoDevice { reason: format!("{}: {error}", adapter.get_info().name) })?;

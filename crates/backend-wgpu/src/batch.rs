@@ -10,11 +10,13 @@ use wgpu::{BindGroupEntry, BindingResource, BufferUsages};
 use crate::Packing;
 use crate::gpu::{Gpu, Turn};
 use crate::layout::{Form, Layout};
+use crate::listing::{Cause, Conversion, Log};
 use crate::options::within;
 use crate::pool::{Image, Resource};
 use crate::program::Program;
 use crate::resident::Resident;
 use crate::shader::Access;
+use crate::timer::{self, Timer};
 
 /// As in `common.wgsl`.
 const WORKGROUP: usize = 64;
@@ -54,27 +56,46 @@ impl<'a> Value<'a> {
 pub struct Batch<'a> {
     gpu: &'a Gpu,
     turn: MutexGuard<'a, Turn>,
-    pass: wgpu::ComputePass<'static>,
+    /// All dispatches share it, unless they are timed. It ends before its encoder does.
+    pass: Option<wgpu::ComputePass<'static>>,
+    encoder: wgpu::CommandEncoder,
+    timer: Option<Timer>,
+    log: Log,
     /// What goes into each of the turn's parameter buffers.
     parameters: Vec<Vec<u32>>,
 }
 
 impl Gpu {
     /// Runs the programs that `record` asks for, as one submission. After an error none of them has run.
-    pub fn batch<T>(&self, record: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
+    pub fn batch<T>(&self, record: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<(T, Log)> {
         let turn = self.turn.lock();
         self.scoped(0, || {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            let pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
-            let mut batch = Batch { gpu: self, turn, pass, parameters: Vec::new() };
+            let (encoder, timer) = (
+                self.device.create_command_encoder(&Default::default()),
+                self.target.options.timed.then(Timer::default),
+            );
+            let mut batch = Batch {
+                gpu: self,
+                turn,
+                pass: None,
+                encoder,
+                timer,
+                log: Log::default(),
+                parameters: Vec::new(),
+            };
             let result = record(&mut batch)?;
 
-            let Batch { mut turn, pass, parameters, .. } = batch;
+            let Batch { mut turn, pass, mut encoder, timer, mut log, parameters, .. } = batch;
             drop(pass);
+            let stamps = timer.and_then(|timer| timer.finish(&self.device, &mut encoder));
             for (buffer, words) in turn.parameter_buffers.iter().zip(&parameters) {
                 turn.queue.write_buffer(buffer, 0, bytemuck::cast_slice(words));
             }
-            self.submit(&mut turn, Some(encoder.finish())).map(|_| result)
+            self.submit(&mut turn, Some(encoder.finish()))?;
+            if let Some(stamps) = stamps {
+                log.times = timer::read(&self.device, &turn.queue, &stamps)?;
+            }
+            Ok((result, log))
         })
     }
 }
@@ -83,37 +104,42 @@ impl Batch<'_> {
     /// Runs a program. This is the only place where layouts are converted: an input is packed or unpacked if, and
     /// only if, it is not yet in the form that the program declares. The outputs stay as they are produced.
     pub fn run(&mut self, program: &Program, values: &mut [Value<'_>]) -> Result<()> {
-        for input in &program.inputs {
-            self.arrange(&mut values[input.value], input.form)?;
+        let bindings = program.inputs.iter().chain(&program.outputs);
+        for (tensor, binding) in bindings.clone().enumerate() {
+            // An output may be one that an earlier program has begun.
+            let value = &mut values[binding.value];
+            if tensor < program.inputs.len() || !value.made.is_empty() {
+                self.arrange(value, binding.form, Cause::Needed { tensor, has: value.original().form })?;
+            }
         }
-        let outputs =
-            program.outputs.iter().map(|output| self.destination(&mut values[output.value], output.form));
+        let outputs = program
+            .outputs
+            .iter()
+            .map(|it| values[it.value].made.pop().map_or_else(|| self.fresh(it.form), Ok));
         let outputs: SmallVec<[_; 1]> = outputs.collect::<Result<_>>()?;
         let inputs = program.inputs.iter().filter_map(|input| values[input.value].as_form(input.form));
         self.dispatch(program, inputs.chain(&outputs))?;
+        self.log.dispatches.push(None);
         for (output, resident) in program.outputs.iter().zip(outputs) {
             values[output.value] = Value::made(resident);
         }
 
         if self.gpu.target.options.packing == Packing::AroundEveryProgram && program.uses_packed_textures() {
-            for binding in program.inputs.iter().chain(&program.outputs) {
-                self.arrange(&mut values[binding.value], binding.form.unpacked())?;
+            for binding in bindings {
+                self.arrange(&mut values[binding.value], binding.form.unpacked(), Cause::Option)?;
                 values[binding.value].made.retain(|resident| resident.serves(binding.form.unpacked()));
             }
         }
         Ok(())
     }
 
-    /// What an earlier program has begun of `value`, or else an image from the pool.
-    fn destination(&mut self, value: &mut Value<'_>, form: Form) -> Result<Resident> {
-        if !value.made.is_empty() {
-            self.arrange(value, form)?;
-        }
-        value.made.pop().map_or_else(|| Ok(Resident::on_device(form, self.gpu.acquire(form)?)), Ok)
+    /// An image from the pool.
+    fn fresh(&self, form: Form) -> Result<Resident> {
+        Ok(Resident::on_device(form, self.gpu.acquire(form)?))
     }
 
     /// Makes `value` available in `form`.
-    pub fn arrange(&mut self, value: &mut Value<'_>, form: Form) -> Result<()> {
+    pub fn arrange(&mut self, value: &mut Value<'_>, form: Form, cause: Cause) -> Result<()> {
         if value.as_form(form).is_some() {
             return Ok(());
         }
@@ -124,19 +150,20 @@ impl Batch<'_> {
             }
             Layout::Packed => {
                 // After a reshape that moves the ends of rows, the way to other texels is through unpacking.
-                self.arrange(value, form.unpacked())?;
+                self.arrange(value, form.unpacked(), cause)?;
                 self.turn.counters.packs += 1;
                 value.as_form(form.unpacked()).expect("it was just arranged")
             }
         };
         let converted = self.produce(&Program::conversion(source.form, form), source)?;
         value.made.push(converted);
+        self.log.dispatches.push(Some(Conversion { to: form, cause }));
         Ok(())
     }
 
     /// Dispatches a program with one input and one output, into an image from the pool.
     pub fn produce(&mut self, program: &Program, input: &Resident) -> Result<Resident> {
-        let output = self.destination(&mut Value::default(), program.outputs[0].form)?;
+        let output = self.fresh(program.outputs[0].form)?;
         self.dispatch(program, [input, &output].into_iter())?;
         Ok(output)
     }
@@ -182,9 +209,16 @@ impl Batch<'_> {
         });
         drop(entries);
 
-        self.pass.set_pipeline(&pipeline.pipeline);
-        self.pass.set_bind_group(0, &group, &[]);
-        self.pass.dispatch_workgroups(x, y, z);
+        self.pass.take_if(|_| self.timer.is_some());
+        let pass = self.pass.get_or_insert_with(|| {
+            let timestamp_writes = self.timer.as_mut().map(|timer| timer.next_pass(&self.gpu.device));
+            self.encoder
+                .begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes })
+                .forget_lifetime()
+        });
+        pass.set_pipeline(&pipeline.pipeline);
+        pass.set_bind_group(0, &group, &[]);
+        pass.dispatch_workgroups(x, y, z);
         self.turn.counters.dispatches += 1;
         Ok(())
     }

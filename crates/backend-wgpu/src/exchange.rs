@@ -7,6 +7,7 @@ use wgpu::{BufferUsages, TextureSampleType, TextureUsages};
 use crate::Wgpu;
 use crate::batch::Value;
 use crate::layout::{Form, Layout};
+use crate::listing::Cause;
 use crate::pool::{Image, Key, Resource};
 use crate::program::{Kernel, Program};
 use crate::resident::Resident;
@@ -44,15 +45,17 @@ impl Wgpu {
     }
 
     fn import(&self, theirs: &Resident) -> Result<Buffer> {
-        self.0.batch(|batch| batch.produce(&copy(theirs.form), theirs)).map(Buffer::new)
+        self.0.batch(|batch| batch.produce(&copy(theirs.form), theirs)).map(|(ours, _)| Buffer::new(ours))
     }
 
     fn export(&self, tensor: &Buffer, theirs: &Resident) -> Result<()> {
         let mut ours = Value::supplied(Resident::of(tensor)?);
-        self.0.batch(|batch| {
-            batch.arrange(&mut ours, theirs.form)?;
-            batch.dispatch(&copy(theirs.form), ours.as_form(theirs.form).into_iter().chain([theirs]))
-        })
+        self.0
+            .batch(|batch| {
+                batch.arrange(&mut ours, theirs.form, Cause::Exchange)?;
+                batch.dispatch(&copy(theirs.form), ours.as_form(theirs.form).into_iter().chain([theirs]))
+            })
+            .map(drop)
     }
 
     /// A texel of four channels is a packed row of four, so no layout changes on the way.

@@ -64,6 +64,13 @@ pub(crate) struct Turn {
 
 impl Gpu {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue, options: Options) -> Result<Self> {
+        if options.timed && !device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            let reason = format!(
+                "{} was opened without timestamp queries, which timing needs",
+                device.adapter_info().name
+            );
+            return Err(Error::NoDevice { reason });
+        }
         let (pipelines, parameter_buffers, counters, staged_bytes, in_flight) = Default::default();
         Ok(Self {
             target: Target::new(options, &device.limits(), !Wgpu::is_hardware(&device.adapter_info()))?,

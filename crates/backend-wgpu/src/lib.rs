@@ -11,6 +11,7 @@ mod download;
 mod exchange;
 mod gpu;
 mod layout;
+mod listing;
 mod lower;
 mod options;
 mod pipelines;
@@ -19,6 +20,7 @@ mod pool;
 mod program;
 mod resident;
 mod shader;
+mod timer;
 mod upload;
 
 use std::fmt;
@@ -91,6 +93,10 @@ impl Backend for Wgpu {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
-        Ok(Arc::new(GpuPlan { recipe: lower::lower(graph, &self.0.target)?, gpu: Arc::clone(&self.0) }))
+        Ok(Arc::new(GpuPlan {
+            recipe: lower::lower(graph, &self.0.target)?,
+            gpu: Arc::clone(&self.0),
+            listing: Default::default(),
+        }))
     }
 }

@@ -16,6 +16,9 @@ pub struct Options {
     pub limits: Option<wgpu::Limits>,
     /// Fills the unused lanes of packed texels with NaN, to show that no kernel reads them.
     pub poison_padding: bool,
+    /// Times every dispatch, for `explain` to show its mean. Each run then waits for the device. It needs
+    /// [`TIMESTAMP_QUERY`](wgpu::Features::TIMESTAMP_QUERY).
+    pub timed: bool,
 }
 
 /// When tensors are packed. The alternatives to the default are there to be measured against it.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::{fmt, mem};
 
+use parking_lot::Mutex;
 use quadrel_graph::{Buffer, Error, NodeId, Plan, Result};
 
 use crate::batch::Value;
 use crate::bounds::{Analysis, Bounds};
 use crate::gpu::Gpu;
 use crate::layout::Form;
+use crate::listing::Listing;
 use crate::program::{Program, ValueId};
 use crate::resident::Resident;
 
@@ -42,6 +44,7 @@ pub struct IndexCheck {
 pub struct GpuPlan {
     pub recipe: Recipe,
     pub gpu: Arc<Gpu>,
+    pub listing: Mutex<Listing>,
 }
 
 impl Plan for GpuPlan {
@@ -70,13 +73,14 @@ impl GpuPlan {
         values.resize_with(self.recipe.values, Value::default);
         empty.iter().for_each(|&(value, form)| values[value] = Value::made(Resident::empty(form)));
 
-        self.gpu.batch(|batch| {
+        let ((), log) = self.gpu.batch(|batch| {
             steps.iter().try_for_each(|step| {
                 batch.run(&step.program, &mut values)?;
                 step.last_uses.iter().for_each(|&value| values[value] = Value::default());
                 Ok(())
             })
         })?;
+        self.listing.lock().record(log);
 
         for &IndexCheck { value, len, .. } in
             checks.iter().filter(|check| !bounds(check.node).index(check.len))
@@ -95,6 +99,6 @@ impl GpuPlan {
 
 impl fmt::Display for GpuPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.recipe.steps.iter().try_for_each(|step| writeln!(f, "{} ({})", step.description, step.program))
+        self.listing.lock().write(&self.recipe.steps, f)
     }
 }

@@ -36,11 +36,14 @@ impl Backend {
     pub fn open(&self, timed: bool) -> Result<Device> {
         match self.backend {
             Kind::Cpu => Ok(Device::new(self.cpu()?.timed(timed))),
-            Kind::Wgpu if timed || self.threads.is_some() || self.simd.is_some() => {
-                Err("--profile, --threads and --simd are for --backend cpu only".into())
+            Kind::Wgpu if self.threads.is_some() || self.simd.is_some() => {
+                Err("--threads and --simd are for --backend cpu only".into())
             }
             #[cfg(feature = "wgpu")]
-            Kind::Wgpu => Ok(Device::new(quadrel::gpu::Wgpu::open(Default::default())?)),
+            Kind::Wgpu => Ok(Device::new(quadrel::gpu::Wgpu::open(quadrel::gpu::Options {
+                timed,
+                ..Default::default()
+            })?)),
             #[cfg(not(feature = "wgpu"))]
             Kind::Wgpu => Err("this quadrel was built without its `wgpu` feature".into()),
         }

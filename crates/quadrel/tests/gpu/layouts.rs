@@ -202,3 +202,25 @@ fn many_tiny_ops_keep_the_pool_bounded() -> Result<()> {
     assert_eq!((counters.live_bytes, counters.pooled_bytes, gpu.device.memory().cached_bytes), (0, 0, 0));
     Ok(())
 }
+
+#[test]
+fn a_plan_tells_of_each_dispatch_its_time_and_of_each_conversion_its_cause() -> Result<()> {
+    let gpu = gpu!(packing: Packing::Lazy, timed: true);
+    let (x, weights) = (unpacked(&gpu.normal([7, 9], 1)), gpu.normal([9, 9], 2));
+    let function = traced(|[x]| Ok([unpacked(&x.matmul(&weights))]));
+    (0..3).for_each(|_| drop(function.call([&x]).unwrap()));
+    let [dispatches] = gpu.count(|counters| [counters.dispatches], || function.call([&x]).unwrap());
+
+    let plan = function.explain();
+    let times: Vec<f64> =
+        plan.lines().filter_map(|line| line.split_once("µs")?.0.trim().parse().ok()).collect();
+    assert!(times.len() == dispatches && times.iter().sum::<f64>() > 0.0, "{plan}");
+    assert!(
+        plan.contains(
+            "pack 63 elements: the packed matmul needs `lhs` packed in rows of 9, and it came unpacked"
+        ),
+        "{plan}"
+    );
+    assert!(plan.contains("unpacked, and the packed matmul left it packed in rows of 9"), "{plan}");
+    Ok(())
+}
