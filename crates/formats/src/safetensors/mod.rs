@@ -1,6 +1,7 @@
 //! Weights by name in `.safetensors` files, as Quadrel lays them out or as PyTorch does.
 
 mod file;
+mod pattern;
 mod pytorch;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use quadrel_core_tensor::{Error, Outputs, Result, Spec, Tensor, Variable, Variab
 use quadrel_layers::{Layer, Part};
 
 use self::file::Reader;
+use self::pattern::Fit;
 use crate::atomic;
 
 /// How a file names and lays out a model's weights. The same value loads and saves.
@@ -22,6 +24,8 @@ use crate::atomic;
 pub struct Safetensors {
     pytorch: bool,
     renames: Vec<(String, String)>,
+    ignored: Vec<String>,
+    transposed: Vec<String>,
     partial: bool,
 }
 
@@ -59,8 +63,24 @@ impl Safetensors {
     /// Calls the layer or the weight at `path` by `name` in the file, and what is inside it accordingly:
     /// `rename("dense", "classifier.1")`. The longest path that fits counts, and `""` fits all. A recurrent layer
     /// that is renamed `lstm.l1` is the second of the stack in PyTorch's module `lstm`.
+    ///
+    /// A `*` stands for a number, which `name` gets in its own: `rename("block_*", "encoder.layer.*")`.
     pub fn rename(mut self, path: &str, name: &str) -> Self {
         self.renames.push((path.into(), name.into()));
+        self
+    }
+
+    /// Lets a file have arrays at or inside `name` that the model does not need, such as another task's head.
+    /// A `*` stands for a number.
+    pub fn ignore(mut self, name: &str) -> Self {
+        self.ignored.push(name.into());
+        self
+    }
+
+    /// Says that the file's matrices at or inside `name` are the transposes of the usual ones, as those of GPT-2's
+    /// `Conv1D` are of a `Linear`'s. A `*` stands for a number.
+    pub fn transposed(mut self, name: &str) -> Self {
+        self.transposed.push(name.into());
         self
     }
 
@@ -106,6 +126,7 @@ impl Safetensors {
         let (mut file, links) = (Reader::new(source)?, self.links(model, "load")?);
         let mut unmatched = Unmatched { missing: Vec::new(), unexpected: file.names() };
         unmatched.unexpected.retain(|name| !(self.pytorch && name.ends_with(pytorch::BATCH_COUNT)));
+        unmatched.unexpected.retain(|name| !self.ignored.iter().any(|it| self.covers(it, name)));
         let mut found = Vec::new();
         for aliases in &links {
             let names: Vec<_> = aliases.iter().flat_map(Link::names).collect();
@@ -138,6 +159,15 @@ impl Safetensors {
                 "rename",
                 "the path of a layer with weights",
                 format_args!("{path:?}"),
+            ));
+        }
+        // A square matrix would load the wrong way round in silence.
+        let is_used = |pattern: &str| links.iter().flat_map(Link::names).any(|it| self.covers(pattern, &it));
+        if let Some(name) = self.transposed.iter().find(|name| !is_used(name)) {
+            return Err(Error::argument(
+                "transposed",
+                "a name that the file has for weights",
+                format_args!("{name:?}"),
             ));
         }
         let mut groups: Vec<(Vec<VariableId>, Vec<Link>)> = Vec::new();
@@ -183,7 +213,7 @@ impl Safetensors {
             for name in &mut link.names {
                 *name = self.renamed(&[&path[..], std::slice::from_ref(name)].concat().join("/"), used);
             }
-            links.push(link);
+            links.push(link.transposing(|name| self.transposed.iter().any(|it| self.covers(it, name))));
         }
         for (name, layer) in inner {
             path.push(name);
@@ -193,29 +223,50 @@ impl Safetensors {
         Ok(())
     }
 
+    fn separator(&self) -> char {
+        if self.pytorch { '.' } else { '/' }
+    }
+
+    fn covers(&self, pattern: &str, name: &str) -> bool {
+        Fit::of(pattern, name, self.separator()).is_some()
+    }
+
     fn renamed(&self, path: &str, used: &mut [bool]) -> String {
-        let separator = if self.pytorch { "." } else { "/" };
-        let rest = |from: &str| {
-            path.strip_prefix(from).filter(|rest| from.is_empty() || rest.is_empty() || rest.starts_with('/'))
-        };
-        let fitting =
-            self.renames.iter().zip(used).filter_map(|((from, to), used)| Some((&**to, rest(from)?, used)));
-        let (to, rest) =
-            fitting.min_by_key(|(_, rest, _)| rest.len()).map_or(("", path), |(to, rest, used)| {
+        let renames = self.renames.iter().zip(used);
+        let fitting = renames.filter_map(|((from, to), used)| Some((Fit::of(from, path, '/')?, to, used)));
+        let (start, rest) = fitting.min_by_key(|(fit, ..)| fit.rest.len()).map_or(
+            (String::new(), path),
+            |(fit, to, used)| {
                 *used = true;
-                (to, rest)
-            });
-        let name = [to]
-            .into_iter()
-            .chain(rest.split('/'))
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(separator);
+                (fit.fill(to), fit.rest)
+            },
+        );
+        let parts = [&*start].into_iter().chain(rest.split('/')).filter(|part| !part.is_empty());
+        let name = parts.collect::<Vec<_>>().join(&self.separator().to_string());
         pytorch::stacked(&name).filter(|_| self.pytorch).unwrap_or(name)
     }
 }
 
 impl Link {
+    /// The same link, for a file that has the matrices with some names transposed.
+    fn transposing(self, is_transposed: impl Fn(&str) -> bool) -> Self {
+        let Self { names, weights, export, import } = self;
+        let flags: Vec<_> = names.iter().map(|name| is_transposed(name)).collect();
+        let turn = move |arrays: &[Tensor]| -> Vec<Tensor> {
+            let turned = |(array, &flag): (&Tensor, _)| {
+                if flag && array.rank() == 2 { array.t() } else { array.clone() }
+            };
+            arrays.iter().zip(&flags).map(turned).collect()
+        };
+        let turn_back = turn.clone();
+        Self {
+            names,
+            weights,
+            export: Box::new(move |values| Ok(turn(&export(values)?))),
+            import: Box::new(move |arrays| import(&turn_back(arrays))),
+        }
+    }
+
     /// A weight that the file has as it is.
     fn plain(name: &str, weight: &Variable) -> Self {
         Self::new(&[name], &[weight], |values| Ok(values.to_vec()), |arrays| Ok(arrays.to_vec()))

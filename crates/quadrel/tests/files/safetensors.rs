@@ -117,3 +117,29 @@ fn the_layers_that_pytorch_builds_from_others_come_back_as_they_were() -> Result
     assert_mentions(Safetensors::pytorch().save(&gru, &path), &["gru", "reset_after"]);
     Ok(())
 }
+
+#[test]
+fn patterns_rename_transpose_and_ignore_numbered_layers() -> Result<()> {
+    let (device, folder) = (device(), tempfile::tempdir()?);
+    let build = |names: &[&str]| {
+        let dense = |name| Dense::new(3).bias_initializer(Init::GlorotUniform).named(name);
+        names.iter().fold(Sequential::on(&device).input([3]), |model, name| model.add(dense(name)))
+    };
+    let (stored, path) = (build(&["h.0.fc", "h.12.fc", "h.12.fc2"]), folder.path().join("model.safetensors"));
+    Safetensors::pytorch().save(&stored, &path)?;
+
+    let (model, renamed) = (build(&["block0", "block12"]), Safetensors::pytorch().rename("block*", "h.*.fc"));
+    assert_mentions(renamed.clone().ignore("h.*.fc").load(&model, &path), &["unexpected", "h.12.fc2.bias"]);
+    let format = renamed.ignore("h.*.fc2").transposed("h.12");
+    format.load(&model, &path)?;
+    let mut want = stored.get_weights()?[..4].to_vec();
+    want[2] = want[2].t();
+    assert_eq!(weight_bits(&model), want.iter().map(bits).collect::<Vec<_>>());
+
+    format.save(&model, &path)?;
+    let back = build(&["h.0.fc", "h.12.fc"]);
+    Safetensors::pytorch().load(&back, &path)?;
+    assert_eq!(weight_bits(&back), weight_bits(&stored)[..4]);
+    assert_mentions(format.transposed("h.1").load(&model, &path), &["transposed", "h.1"]);
+    Ok(())
+}
