@@ -37,6 +37,17 @@ fn images_are_turned_upright_and_resized_as_in_keras() -> Result<()> {
 }
 
 #[test]
+fn antialiasing_averages_as_pillow_does() -> Result<()> {
+    let folder = folder(&[("grey.png", PNG)])?;
+    let grey = |format: ImageFormat| {
+        format.color_mode(ColorMode::Grayscale).antialias(true).load(folder.path().join("grey.png"))
+    };
+    assert_eq!(grey(ImageFormat::new(2, 2))?.as_slice::<f32>()?, [8.0, 146.0, 52.0, 163.0]);
+    assert_eq!(grey(ImageFormat::new(2, 1).crop_to_aspect_ratio(true))?.as_slice::<f32>()?, [40.0, 10.0]);
+    Ok(())
+}
+
+#[test]
 fn folders_are_classes_and_stray_files_do_no_harm() -> Result<()> {
     let images = [("dog/b.PNG", PNG), ("dog/2024/a.jpeg", JPEG), ("cat/c.png", PNG), ("cover.png", PNG)];
     let strays =

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use image::imageops::interpolate_bilinear;
+use image::imageops::{self, FilterType, interpolate_bilinear};
 use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageReader, ImageResult, Pixel};
 use quadrel_core_tensor::{Error, Result};
 use walkdir::{DirEntry, WalkDir};
@@ -35,6 +35,9 @@ options! {
         color_mode: ColorMode = ColorMode::Rgb,
         /// Whether to cut off two edges, and not to stretch it.
         crop_to_aspect_ratio: bool = false,
+        /// Whether to resize by a cubic that averages all the pixels that it merges, as Pillow's `BICUBIC` does. Models
+        /// from PyTorch mostly learned from such images.
+        antialias: bool = false,
     }
 }
 
@@ -54,24 +57,47 @@ impl ImageFormat {
         }
     }
 
-    fn resized<P: Pixel<Subpixel = u8>>(&self, image: &ImageBuffer<P, Vec<u8>>) -> Result<Array> {
-        let [down, across] = [(image.height(), self.height), (image.width(), self.width)]
-            .map(|(from, to)| from as f32 / to as f32);
+    fn resized<P: Pixel<Subpixel = u8> + 'static>(&self, image: &ImageBuffer<P, Vec<u8>>) -> Result<Array> {
+        let values = if self.antialias { self.smoothed(image) } else { self.sampled(image) };
+        Array::from_slice(&values, [self.height, self.width, usize::from(P::CHANNEL_COUNT)])
+    }
+
+    /// How many of an image's pixels one of the result spans, down and across.
+    fn steps(&self, (width, height): (u32, u32)) -> [f32; 2] {
+        let [down, across] = [height as f32 / self.height as f32, width as f32 / self.width as f32];
+        if self.crop_to_aspect_ratio { [down.min(across); 2] } else { [down, across] }
+    }
+
+    fn smoothed<P: Pixel<Subpixel = u8> + 'static>(&self, image: &ImageBuffer<P, Vec<u8>>) -> Vec<f32> {
+        let [down, across] = self.steps(image.dimensions());
+        let [(top, height), (left, width)] =
+            [(image.height(), self.height, down), (image.width(), self.width, across)].map(
+                |(from, to, step)| {
+                    let kept = ((to as f32 * step).round() as u32).clamp(1, from);
+                    ((from - kept) / 2, kept)
+                },
+            );
+        let middle = imageops::crop_imm(image, left, top, width, height);
+        let resized =
+            imageops::resize(&*middle, self.width as u32, self.height as u32, FilterType::CatmullRom);
+        resized.into_raw().into_iter().map(f32::from).collect()
+    }
+
+    fn sampled<P: Pixel<Subpixel = u8>>(&self, image: &ImageBuffer<P, Vec<u8>>) -> Vec<f32> {
+        let [down, across] = self.steps(image.dimensions());
         // Pixels are sampled at their centres, without smoothing, as in Keras.
         let places = |from: u32, to: usize, step: f32| {
-            let step = if self.crop_to_aspect_ratio { down.min(across) } else { step };
             let (middle, last) = ((to - 1) as f32 / 2.0, (from - 1) as f32);
             (0..to).map(move |at| (last / 2.0 + (at as f32 - middle) * step).clamp(0.0, last))
         };
-        let channels = usize::from(P::CHANNEL_COUNT);
-        let mut values = Vec::with_capacity(self.height * self.width * channels);
+        let mut values = Vec::with_capacity(self.height * self.width * usize::from(P::CHANNEL_COUNT));
         for y in places(image.height(), self.height, down) {
             for x in places(image.width(), self.width, across) {
                 let pixel = interpolate_bilinear(image, x, y).expect("the place is inside the image");
                 values.extend(pixel.channels().iter().copied().map(f32::from));
             }
         }
-        Array::from_slice(&values, [self.height, self.width, channels])
+        values
     }
 }
 
