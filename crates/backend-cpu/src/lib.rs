@@ -29,7 +29,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
-use quadrel_graph::passes::{fold_into_kernels, mask_before_unpooling, rematerialize};
+use quadrel_graph::passes::{check_scatters_first, fold_into_kernels, mask_before_unpooling, rematerialize};
 use quadrel_graph::{Backend, Buffer, Error, Graph, Op, Plan, Result, Source, Spec, Unary};
 
 use crate::memory::Block;
@@ -146,7 +146,7 @@ impl Backend for Cpu {
             graph = Cow::Owned(conv::pool_in_convolutions(&conv::rewrite(&graph, self.level)?)?);
         }
         if has(&graph, |op| matches!(op, Op::Scatter { .. })) {
-            graph = Cow::Owned(kernels::fuse_row_sums(&graph)?);
+            graph = Cow::Owned(check_scatters_first(&kernels::fuse_row_sums(&graph)?)?);
         }
         Ok(Arc::new(lower::lower(&rematerialize(&graph), self)))
     }

@@ -162,16 +162,44 @@ impl Attend {
         }
     }
 
+    /// How many keys matter to a head: those up to the last that the masks of the keys show, such as the filled part of
+    /// a cache. It looks only if the queries are few, which is when fetching the keys takes most of the time.
+    unsafe fn needed(&self, frame: Frame<'_>, head: usize) -> usize {
+        let Sizes { queries, keys, .. } = self.sizes;
+        if queries > self.rows {
+            return keys;
+        }
+        // SAFETY: the caller's promise, and each mask covers all queries and keys.
+        let is_open = |mask: Mask, query, key| unsafe { mask.is_open(query, key) };
+        let of_keys = self.masks(frame, head).filter(|mask| mask.strides[0] == 0);
+        let end = of_keys.fold(keys, |end, mask| {
+            (0..end).rposition(|key| is_open(mask, 0, key)).map_or(0, |last| last + 1)
+        });
+        let sees_a_key = |query: usize| {
+            let mut earlier = 0..if self.attention.causal { end.min(query + 1) } else { end };
+            earlier.any(|key| self.masks(frame, head).all(|mask| is_open(mask, query, key)))
+        };
+        if end < keys && (0..queries).all(sees_a_key) { end } else { keys }
+    }
+
+    fn masks(&self, frame: Frame<'_>, head: usize) -> impl Iterator<Item = Mask> {
+        let (sample, head) = (head / self.sizes.heads, head % self.sizes.heads);
+        self.masks.iter().map(move |&(place, [per_sample, per_head, query, key])| Mask {
+            start: frame.at::<u8>(place).wrapping_add(sample * per_sample + head * per_head),
+            strides: [query, key],
+        })
+    }
+
     /// Leaves the probabilities of some queries in scratch, and turns `gradient` into that of their scores.
     unsafe fn probabilities(
         &self,
         frame: Frame<'_>,
         head: usize,
-        queries: &Range<usize>,
+        (queries, keys): (&Range<usize>, usize),
         key: Factor,
         gradient: Option<Matrix>,
     ) -> Matrix {
-        let (Sizes { heads, width, .. }, keys) = (self.sizes, self.visible(queries));
+        let width = self.sizes.width;
         let query = self.of_head(frame, self.inputs[0], head, width).below(queries.start);
         let (scores, masks) = (
             Matrix::new(frame.scratch(self.offsets.scores[0]), self.stride),
@@ -179,10 +207,7 @@ impl Attend {
         );
         // SAFETY: the caller's promise, and scratch has room for the scores and the masks.
         unsafe {
-            for (index, &(place, [sample, within, query, key])) in self.masks.iter().enumerate() {
-                let start = frame.at::<u8>(place).add(head / heads * sample + head % heads * within);
-                masks.add(index).write(Mask { start, strides: [query, key] });
-            }
+            self.masks(frame, head).enumerate().for_each(|(index, mask)| masks.add(index).write(mask));
             self.routines.product(queries.len(), query, key.first([width, keys]), scores, Outcome::Store);
             (self.normalize)(&Block {
                 attention: self.attention,
@@ -199,7 +224,7 @@ impl Attend {
     }
 
     unsafe fn forward(&self, frame: Frame<'_>, head: usize, queries: Range<usize>) {
-        let (Sizes { keys, heads, groups, width, value_width, .. }, routines) = (self.sizes, &self.routines);
+        let (Sizes { heads, groups, width, value_width, .. }, routines) = (self.sizes, &self.routines);
         let group = head / (heads / groups);
         let (key, value) = (
             self.of_group(frame, self.inputs[1], group, width),
@@ -208,12 +233,14 @@ impl Attend {
         let output = self.of_head(frame, self.output, head, value_width);
         // SAFETY: the caller's promise, and scratch has room for both factors.
         unsafe {
+            let keys = self.needed(frame, head);
             let key =
                 routines.factor(key.transposed(), [width, keys], frame.scratch(self.offsets.transposed[0]));
             let value = routines.factor(value, [keys, value_width], frame.scratch(self.offsets.plain));
             for block in pieces(queries, self.rows) {
-                let probabilities = self.probabilities(frame, head, &block, key, None);
-                let value = value.first([self.visible(&block), value_width]);
+                let keys = keys.min(self.visible(&block));
+                let probabilities = self.probabilities(frame, head, (&block, keys), key, None);
+                let value = value.first([keys, value_width]);
                 routines.product(
                     block.len(),
                     probabilities,
@@ -254,7 +281,8 @@ impl Attend {
                     let query = self.of_head(frame, self.inputs[0], head, width).below(block.start);
                     let dy = self.of_head(frame, self.output, head, value_width).below(block.start);
                     routines.product(rows, dy, value_t.first([value_width, keys]), d_scores, Outcome::Store);
-                    let probabilities = self.probabilities(frame, head, &block, key_t, Some(d_scores));
+                    let probabilities =
+                        self.probabilities(frame, head, (&block, keys), key_t, Some(d_scores));
                     if let Some(d_query) = d_query {
                         let d_query = self.of_head(frame, d_query, head, width).below(block.start);
                         routines.product(rows, d_scores, key.first([keys, width]), d_query, Outcome::Store);

@@ -16,6 +16,16 @@ pub struct Mask {
     pub strides: [usize; 2],
 }
 
+impl Mask {
+    /// # Safety
+    /// It covers this query and this key.
+    #[inline(always)]
+    pub unsafe fn is_open(&self, query: usize, key: usize) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { *self.start.add(query * self.strides[0] + key * self.strides[1]) != 0 }
+    }
+}
+
 /// The scores of some consecutive queries. Each row has room for whole vectors.
 pub struct Block<'a> {
     pub attention: Attention,

@@ -3,6 +3,7 @@
 mod decompose;
 mod fold;
 mod fuse;
+mod in_place;
 mod prelude;
 mod rematerialize;
 mod schedule;
@@ -13,6 +14,7 @@ mod views;
 pub use decompose::decompose;
 pub use fold::fold_into_kernels;
 pub use fuse::{Kernel, fuse};
+pub use in_place::check_scatters_first;
 pub use prelude::{split_prelude, stable_nodes};
 pub use rematerialize::rematerialize;
 pub use schedule::{Schedule, schedule};

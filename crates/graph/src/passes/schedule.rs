@@ -2,8 +2,9 @@ use std::mem;
 
 use smallvec::SmallVec;
 
+use super::in_place::can_fail;
 use super::{Kernel, Views};
-use crate::{NodeId, Update};
+use crate::{NodeId, Op, Update};
 
 /// Kernels in the order in which they run.
 pub struct Schedule {
@@ -24,8 +25,10 @@ pub fn schedule(views: &Views, mut kernels: Vec<Kernel>) -> Schedule {
     for (index, kernel) in kernels.iter().enumerate() {
         for id in kernel.nodes() {
             kernel_of[id] = Some(index);
-            for operand in views.operands(id) {
-                readers[operand.node].push((id, views.is_elementwise(id) && views.is_whole(&operand)));
+            for (position, operand) in views.operands(id).into_iter().enumerate() {
+                let is_table = position == 0 && matches!(graph[id].op, Op::Scatter { .. });
+                readers[operand.node]
+                    .push((id, (is_table || views.is_elementwise(id)) && views.is_whole(&operand)));
                 needs[index].push(operand.node);
             }
         }
@@ -33,7 +36,7 @@ pub fn schedule(views: &Views, mut kernels: Vec<Kernel>) -> Schedule {
     let needs: Vec<Vec<_>> =
         needs.iter().map(|ids| ids.iter().filter_map(|&id| kernel_of[id]).collect()).collect();
     let kernel_of = |id: NodeId| kernel_of[id].expect("readers and results are computed");
-    let fallible = || (0..graph.nodes().len()).filter(|&id| graph[id].op.is_fallible());
+    let fallible = || (0..graph.nodes().len()).filter(|&id| can_fail(graph, id));
 
     let written: Vec<_> =
         kernels.iter().map(|kernel| kernel.anchor.or(kernel.chain.last().copied())).collect();
@@ -54,7 +57,8 @@ pub fn schedule(views: &Views, mut kernels: Vec<Kernel>) -> Schedule {
     let last_failure = fallible().map(turn_of).max();
     let in_place = graph.updates().iter().map(|&Update { input, value }| {
         let done = |&(reader, aligned): &(NodeId, bool)| {
-            let earlier_in_chain = aligned && views.is_elementwise(value) && reader <= value;
+            let earlier_in_chain =
+                aligned && (reader == value || views.is_elementwise(value) && reader < value);
             turn_of(reader) < turn_of(value) || (turn_of(reader) == turn_of(value) && earlier_in_chain)
         };
         last_failure < Some(turn_of(value)) && readers[input].iter().all(done)

@@ -1,6 +1,6 @@
 //! What plans do only to whole models or to large tensors, against the same operations run one by one.
 
-use quadrel::prelude::{Cpu, DType, Device, Tensor};
+use quadrel::prelude::{Cpu, DType, Device, Error, Result, Tensor, Variable, traced};
 use quadrel::{Padding, Replayer, Window};
 
 use crate::harness::{Host, check, gradients_of, upload};
@@ -150,7 +150,7 @@ fn a_pooling_convolution_hides_no_nan() {
         for pixel in 0..16 {
             let is_nan =
                 Tensor::arange(12 * 12, &device).equal(pixel / 4 * 12 + pixel % 4).reshape([1, 12, 12, 1]);
-            let image = is_nan.select(f32::NAN, &Host::floats(&[4, 12, 12, channels], 2).on(&device));
+            let image = is_nan.select(f32::NAN, Host::floats(&[4, 12, 12, channels], 2).on(&device));
             let pooled = |x: &[&Tensor]| {
                 Ok(x[0].conv(&kernel, &Window::new()).relu().max_pool([2], &Window::new()).into())
             };
@@ -196,9 +196,43 @@ fn a_skipped_zero_still_meets_a_weight_that_is_not_finite() {
     let negative = Tensor::full([64, 128], -1.0, &device);
     for weight in [f32::NAN, f32::INFINITY] {
         let is_odd_one = Tensor::arange(128 * 128, &device).equal(70 * 128 + 5).reshape([128, 128]);
-        let weights = is_odd_one.select(weight, &Tensor::ones([128, 128], &device));
+        let weights = is_odd_one.select(weight, Tensor::ones([128, 128], &device));
         let product =
             Replayer::default().call(&[&negative], |x| Ok(x[0].relu().matmul(&weights).into())).unwrap();
         assert!(values(&product[0]).iter().enumerate().all(|(at, value)| value.is_nan() == (at % 128 == 5)));
     }
+}
+
+#[test]
+fn scatters_write_into_their_variables_unless_one_of_them_fails() -> Result<()> {
+    let device = Device::new(Cpu::default());
+    let table = |len: usize| Variable::new(&Tensor::zeros([len, 256], &device));
+    let tables = [table(1000)?, table(900)?];
+    let step = traced(|[row, place]| {
+        let written = tables.iter().try_fold(row.clone(), |row, table| {
+            table.assign(&table.value().scatter(place, &row, 0)).map(|()| table.value().sum(0) * 2.0)
+        });
+        Ok([written?])
+    });
+    let write = |place: i32| step.call([&Tensor::ones([256], &device), &Tensor::new(place, &device)]);
+    for place in 0..3 {
+        write(place)?;
+    }
+    assert!(device.memory().cached_bytes < 900 * 256 * size_of::<f32>(), "{}", step.explain());
+    assert_eq!(write(950).err(), Some(Error::IndexOutOfRange { index: 950, len: 900 }));
+    assert_eq!(
+        tables.each_ref().map(|table| values(&table.value().sum(..))[0] / 256.0),
+        [3.0, 2.0 + 4.0 + 6.0]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_scatter_reads_its_own_table_as_it_was() -> Result<()> {
+    let device = Device::new(Cpu::default());
+    let table = Variable::new(&Tensor::new([1.0, 2.0, 3.0], &device))?;
+    let rotate = traced(|[places]| table.update(|old| old.scatter(places, &old, 0)).map(|()| []));
+    rotate.call([&Tensor::new([1, 2, 0], &device)])?;
+    assert_eq!(values(&table.value()), [3.0, 1.0, 2.0]);
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Attention and recurrent steps. The oracle has no kernel for them, so it differentiates their formulas.
 
 use proptest::prelude::*;
-use quadrel::prelude::{DType, Rng, Tape, traced};
+use quadrel::prelude::{DType, Rng, Tape, Tensor, traced};
 use quadrel::{Attend, CellKind, Recurrence, Squash};
 
 use crate::harness::{Host, ORACLE, check_with_gradients, gradients_of, thinned, upload};
@@ -63,6 +63,23 @@ proptest! {
         let gate = if hard { Squash::HardSigmoid(0.2.into()) } else { Squash::Sigmoid };
         check_with_gradients(&format!("{cell:?}"), &inputs, 2e-6 * (20 + steps * batch) as f64, |x| {
             Recurrence { cell, activation, gate }.run(&x[0], &x[4], Some(&x[1]), &x[2], masked.then_some(&x[3])).unwrap()
+        });
+    }
+}
+
+#[test]
+fn keys_past_the_last_visible_one_change_nothing() {
+    let inputs = heads_of([2, 3, 70, 2, 2, 16, 5], 1);
+    // For each sample and head, a range of keys. A query that sees none of them averages all 70.
+    let [starts, ends] = [[[0, 3, 0, 1], [0, 0, 5, 16]], [[1, 17, 0, 69], [70, 2, 6, 32]]];
+    for causal in [false, true] {
+        check_with_gradients("attention", &inputs, 5e-5, |x| {
+            let keys = Tensor::arange(70, x[0].device());
+            let [starts, ends] =
+                [starts, ends].map(|it| Tensor::new(it, x[0].device()).reshape([2, 4, 1, 1]));
+            let attend =
+                Attend::new().causal(causal).mask(&keys.greater_equal(starts)).mask(&keys.less(ends));
+            x[0].attention(&x[1], &x[2], &attend)
         });
     }
 }
