@@ -159,9 +159,14 @@ impl Stored {
         Ok(Self { shape, dataset, number, is_big_endian: order == Some(DatatypeByteOrder::BigEndian), bytes })
     }
 
+    /// Whether the file has all its bytes, so that its shape is no empty claim.
+    pub fn is_whole(&self) -> bool {
+        self.bytes.is_some()
+    }
+
     /// Whether [`floats`](Self::floats) can read it.
     pub fn is_plain(&self) -> bool {
-        self.bytes.is_some() && !self.is_big_endian && self.number.dtype() == DType::F32
+        self.is_whole() && !self.is_big_endian && self.number.dtype() == DType::F32
     }
 
     /// Some of the elements of an array that [`is_plain`](Self::is_plain).

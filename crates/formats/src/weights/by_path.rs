@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quadrel_core_tensor::{Device, Error, Result, Tensor};
+use quadrel_core_tensor::{DType, Device, Error, Result, Tensor};
 use quadrel_layers::{Part, SeedPosition};
 
 use super::fill::state;
@@ -91,7 +91,7 @@ impl Arrays {
                 (Part::Randomness(randomness), Some(stored)) => {
                     restored.push(small(stored).and_then(|it| randomness.restore(&it)))
                 }
-                (Part::State(state), Some(stored)) if with_states && stored.is_plain() => {
+                (Part::State(state), Some(stored)) if with_states && stored.is_whole() => {
                     restored.push(stored.to_tensor(device).and_then(|value| state.set(&value)));
                 }
                 _ => {}
@@ -121,7 +121,10 @@ pub fn write(outline: &Outline, optimizer: Vec<(String, Tensor)>, device: &Devic
         add(SEEDS, layer.seed_position().map(|position| Tensor::new(halves(position), device)));
         layer.visit_own(&mut |name, part| match part {
             Part::Randomness(randomness) => add(name, randomness.rng().map(|rng| rng.state().value())),
-            Part::State(state) => add(name, state.variable().map(|variable| variable.value())),
+            // Bools would come back as integers.
+            Part::State(state) => {
+                add(name, state.variable().map(|it| it.value()).filter(|it| it.dtype() != DType::Bool))
+            }
             _ => {}
         });
     }

@@ -89,8 +89,9 @@ fn shuffling_dropout_and_the_optimizer_resume_bit_for_bit() -> Result<()> {
 #[test]
 fn a_stateful_model_goes_on_from_its_states() -> Result<()> {
     let device = device();
+    let attention = MultiHeadAttention::new(2, 2).cache_capacity(5);
     let (model, x) = (
-        Sequential::on(&device).input([2, 3]).add(GRU::new(2).stateful(true)),
+        Sequential::on(&device).input([2, 3]).add(attention).add(GRU::new(2).stateful(true)),
         normal([3, 2, 3], 0, &device),
     );
     model.predict(&x)?;

@@ -47,6 +47,13 @@ impl Folding {
         Ok(Self { order, batch, queries: lengths(query, &attended), keys: lengths(value, &attended) })
     }
 
+    /// The same, for keys that lie in a cache of this capacity.
+    pub fn cached(self, capacity: usize) -> Result<Self> {
+        expect::lengths("cache_capacity", &[capacity])?;
+        self.expect_one_axis("cache_capacity")?;
+        Ok(Self { keys: [capacity].into(), ..self })
+    }
+
     /// The numbers of queries and of keys.
     pub fn lengths(&self) -> [usize; 2] {
         [self.queries.count(), self.keys.count()]

@@ -1,5 +1,6 @@
 //! Layers in which each query takes a weighted mean of values.
 
+mod cache;
 mod folding;
 mod multi_head;
 mod projection;

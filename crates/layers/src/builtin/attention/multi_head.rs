@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use quadrel_core_tensor::{DType, Outputs, Result, Shape, Tensor};
 
+use super::cache::Cache;
 use super::folding::Folding;
 use super::projection::Projection;
 use super::visibility::Visibility;
@@ -35,6 +36,7 @@ pub struct HeadedAttention<const GROUPED: bool> {
     gate_dense: Projection,
     value_dense: Projection,
     output_dense: Projection,
+    cache: Option<Cache>,
     randomness: Randomness,
 }
 
@@ -64,6 +66,8 @@ struct Options<const GROUPED: bool> {
     use_causal_mask: bool,
     #[option(rare)]
     return_attention_scores: bool,
+    #[option(rare)]
+    cache_capacity: Option<usize>,
     #[option]
     activity_regularizer: Option<Arc<dyn Regularizer>>,
 }
@@ -128,7 +132,8 @@ impl GroupedQueryAttention {
 impl<const GROUPED: bool> HeadedAttention<GROUPED> {
     fn with(options: Options<GROUPED>) -> Self {
         let (query_dense, key_dense, gate_dense, value_dense, output_dense, randomness) = Default::default();
-        Self { options, query_dense, key_dense, gate_dense, value_dense, output_dense, randomness }
+        let cache = options.cache_capacity.map(|_| Cache::default());
+        Self { options, query_dense, key_dense, gate_dense, value_dense, output_dense, cache, randomness }
     }
 
     options! {
@@ -157,6 +162,13 @@ impl<const GROUPED: bool> HeadedAttention<GROUPED> {
         bias_regularizer: impl Regularizer => bias.regularizer,
         /// What each bias must meet after each update.
         bias_constraint: impl Constraint => bias.constraint,
+    }
+
+    /// Keeps the keys and values of this many steps, so that each call goes on with the sequence of the calls before it,
+    /// until [`reset_states`](crate::Layer::reset_states). A step too many is an error.
+    pub fn cache_capacity(mut self, cache_capacity: usize) -> Self {
+        self.options.cache_capacity = Some(cache_capacity);
+        Self { cache: Some(Cache::default()), ..self }
     }
 
     /// A penalty on the result of each projection.
@@ -193,21 +205,29 @@ impl<const GROUPED: bool> HeadedAttention<GROUPED> {
         expect::that(!shape.is_empty() && !shape.contains(&0), "output_shape", "lengths of at least 1", shape)
     }
 
-    fn visibility(
+    /// What each query sees, and the keys and values that it looks at: `projected`, or the cache with those added.
+    fn look(
         &self,
         call: &Call<'_>,
         folding: &Folding,
         [query, value, key]: [&Tensor; 3],
         attention_mask: Option<&Tensor>,
-    ) -> Result<Visibility> {
+        mut projected: [Tensor; 2],
+    ) -> Result<(Visibility, [Tensor; 2])> {
         let causal = self.options.use_causal_mask || call.arguments().use_causal_mask;
         let mut visibility = Visibility::new(folding, causal, call.device())?;
         let padding = |x: &Tensor| call.mask(x).map(|mask| folding.padding(x, &mask)).transpose();
-        padding(query)?.inspect(|mask| visibility.mask_queries(mask));
-        padding(value)?.inspect(|mask| visibility.mask_keys(mask));
+        let mut key_masks = Vec::from_iter(padding(value)?);
         if key.id() != value.id() {
-            padding(key)?.inspect(|mask| visibility.mask_keys(mask));
+            key_masks.extend(padding(key)?);
         }
+        if let Some(cache) = &self.cache {
+            let held = cache.extend(&projected, &key_masks, folding.lengths()[1])?;
+            (visibility, projected, key_masks) =
+                (visibility.after(&held.start), held.projected, vec![held.mask]);
+        }
+        padding(query)?.inspect(|mask| visibility.mask_queries(mask));
+        key_masks.iter().for_each(|mask| visibility.mask_keys(mask));
         if let Some(mask) = attention_mask {
             visibility.mask_pairs(folding.pairs(mask, self.options.num_heads)?);
         }
@@ -215,7 +235,7 @@ impl<const GROUPED: bool> HeadedAttention<GROUPED> {
             folding.expect_one_axis("sliding_window")?;
             visibility.mask_beyond(distance);
         }
-        Ok(visibility)
+        Ok((visibility, projected))
     }
 
     fn penalized(&self, call: &Call<'_>, y: Tensor) -> Result<Tensor> {
@@ -262,9 +282,8 @@ impl<const GROUPED: bool> Forward for HeadedAttention<GROUPED> {
         };
         let inputs @ [query, value, key] = roles(inputs)?;
         let folding = Folding::new(inputs, self.options.attention_axes.as_deref())?;
-        let visibility = self.visibility(call, &folding, inputs, attention_mask.as_ref())?;
+        let folding = self.options.cache_capacity.into_iter().try_fold(folding, Folding::cached)?;
         let rng = dropping(call, &self.randomness, self.options.dropout)?;
-        let attend = visibility.attend(self.options.dropout, rng);
 
         let project =
             |projection: &Projection, x, shape: [usize; 2]| projection.apply(call, x, 1, &shape, use_bias);
@@ -272,6 +291,8 @@ impl<const GROUPED: bool> Forward for HeadedAttention<GROUPED> {
         let q = folded(project(&self.query_dense, query, [heads, key_dim])?)?;
         let k = folded(project(&self.key_dense, key, [groups, key_dim])?)?;
         let v = folded(project(&self.value_dense, value, [groups, value_dim])?)?;
+        let (visibility, [k, v]) = self.look(call, &folding, inputs, attention_mask.as_ref(), [k, v])?;
+        let attend = visibility.attend(self.options.dropout, rng);
         let (mut y, mut scores) =
             match self.options.return_attention_scores || call.arguments().return_attention_scores {
                 true => {

@@ -9,6 +9,8 @@ pub struct Visibility {
     lengths: [usize; 2],
     device: Device,
     causal: bool,
+    /// The first query's position among the keys, if that is not 0.
+    start: Option<Tensor>,
     /// Each broadcasts to `[batch, heads, queries, keys]`.
     masks: Vec<Tensor>,
 }
@@ -18,7 +20,20 @@ impl Visibility {
         if causal {
             folding.expect_one_axis("use_causal_mask")?;
         }
-        Ok(Self { lengths: folding.lengths(), device: device.clone(), causal, masks: Vec::new() })
+        Ok(Self {
+            lengths: folding.lengths(),
+            device: device.clone(),
+            causal,
+            start: None,
+            masks: Vec::new(),
+        })
+    }
+
+    /// The same, for queries that come after `start` keys. The kernels' own causal mask knows of no such offset.
+    pub fn after(mut self, start: &Tensor) -> Self {
+        self.start = Some(start.clone());
+        self.masks.extend(self.earlier());
+        Self { causal: false, ..self }
     }
 
     /// Where `[batch, queries]` is false, a query sees nothing.
@@ -82,7 +97,7 @@ impl Visibility {
     }
 
     fn distances(&self) -> Tensor {
-        self.positions(0) - self.positions(1)
+        self.start.iter().fold(self.positions(0), |queries, start| queries + start) - self.positions(1)
     }
 
     /// Of the queries for 0, and of the keys for 1.

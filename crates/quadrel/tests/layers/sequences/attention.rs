@@ -74,6 +74,56 @@ fn calls_of_one_layer_differ_only_in_their_arguments() -> Result<()> {
 }
 
 #[test]
+fn with_a_cache_a_sequence_in_parts_gives_what_it_gives_at_once() -> Result<()> {
+    let layers: [fn(Option<usize>) -> Layer; 2] = [
+        |capacity| {
+            capacity
+                .into_iter()
+                .fold(MultiHeadAttention::new(2, 3).use_causal_mask(true), MultiHeadAttention::cache_capacity)
+                .into()
+        },
+        |capacity| {
+            let layer =
+                GroupedQueryAttention::new(3, 4, 2).use_causal_mask(true).sliding_window(3).dropout(0.1);
+            capacity.into_iter().fold(layer, GroupedQueryAttention::cache_capacity).into()
+        },
+    ];
+    let device = device();
+    // The second sample begins with padding, whose own outputs mean nothing.
+    let kept = Tensor::arange(9, &device).greater_equal(Tensor::new([[0], [2]], &device)).expand_dims(-1);
+    let x = kept.select(normal([2, 9, 4], 0, &device), 0.0);
+    for layer in layers {
+        let [plain, cached] =
+            [None, Some(20)].map(|it| Sequential::on(&device).seeded(1).add(Masking::new()).add(layer(it)));
+        let want = values(&kept.select(plain.predict(&x)?, 0.0));
+        for cuts in [&[3, 1, 1, 1, 1, 2][..], &[1, 8]] {
+            let parts =
+                x.split(cuts, 1).iter().map(|part| cached.predict(part)).collect::<Result<Vec<_>>>()?;
+            assert_close(&kept.select(Tensor::concat(parts, 1)?, 0.0), &want);
+            cached.reset_states()?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cache_is_cloned_and_survives_a_call_that_does_not_fit() -> Result<()> {
+    let device = device();
+    let layer = || MultiHeadAttention::new(2, 3).use_causal_mask(true).cache_capacity(4);
+    let (model, x) = (Sequential::on(&device).add(layer()).add(layer()), normal([1, 4, 4], 0, &device));
+    let want = values(&model.predict(&x)?.slice((.., 3..)));
+    model.reset_states()?;
+    model.predict(x.slice((.., ..3)))?;
+
+    let clone = model.clone();
+    assert_mentions(model.predict(x.slice((.., ..2))), &["index 4", "length 4"]);
+    for model in [model, clone] {
+        assert_close(&model.predict(x.slice((.., 3..)))?, &want);
+    }
+    Ok(())
+}
+
+#[test]
 fn mistakes_name_the_layer_the_option_and_the_values() {
     let device = device();
     let fails =
@@ -87,6 +137,8 @@ fn mistakes_name_the_layer_the_option_and_the_values() {
     );
     fails(heads().attention_axes(-1).into(), &[x], &["attention_axes", "[2, 4, 3]", "[-1]"]);
     fails(heads().use_causal_mask(true).into(), &[&[2, 4, 4, 3]], &["use_causal_mask", "1 axis", "got 2"]);
+    fails(heads().cache_capacity(0).into(), &[x], &["cache_capacity", "0"]);
+    fails(heads().cache_capacity(9).into(), &[&[2, 4, 4, 3]], &["cache_capacity", "1 axis", "got 2"]);
     fails(heads().dropout(1.0).into(), &[x], &["dropout", "less than 1"]);
     fails(heads().into(), &[x, &[3, 4, 3]], &["value", "[2, 4, 3]", "[3, 4, 3]"]);
     fails(heads().into(), &[x, x, &[2, 5, 3]], &["key", "[2, 5, 3]"]);
