@@ -4,6 +4,8 @@ mod bench;
 mod conformance;
 mod interop;
 mod peers;
+mod pretrained;
+mod python;
 mod test;
 
 use std::error::Error;
@@ -49,6 +51,12 @@ enum Task {
         #[arg(long, value_enum)]
         only: Option<interop::Part>,
     },
+    /// Compares the pretrained models with PyTorch, which it installs. `QUADREL_PYTHON` names a Python that has it already.
+    Pretrained {
+        /// Where to run them. The default is both.
+        #[arg(long, value_enum)]
+        backend: Option<Backend>,
+    },
     /// Runs the tests on wgpu, on the best adapter, and on SwiftShader if Chromium is installed.
     Test {
         /// Try every combination of options instead of a sample.
@@ -73,6 +81,7 @@ fn main() -> ExitCode {
             peers::run(filter.as_deref(), backend, &harness)
         }
         Task::Bench { filter, backend, .. } => bench::run(filter.as_deref(), backend),
+        Task::Pretrained { backend } => pretrained::run(backend),
         Task::Test { full } => test::run(full),
     };
     result.map_or_else(

@@ -1,8 +1,7 @@
 //! Writes cases for real Keras to check, and checks those that it writes.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
+use std::path::Path;
 
 use quadrel::formats::npy;
 use quadrel::prelude::*;
@@ -10,7 +9,7 @@ use quadrel::prelude::*;
 use super::models::{self, Built};
 use super::scratch;
 use crate::conformance::{self, Case, Fit, Tolerance, arrays};
-use crate::{Backend, Result, succeed, workspace};
+use crate::{Backend, Result, python, succeed, workspace};
 
 pub fn corpus(corpus: &Path) -> Result {
     let (root, device) = (scratch("keras")?, Device::new(Cpu::default()));
@@ -78,28 +77,11 @@ fn export(folder: &Path, mut model: Model, [x, targets]: [Vec<Tensor>; 2], case:
 }
 
 fn script(command: &str, folder: &Path) -> Result {
-    let mut python = Command::new(interpreter()?);
+    let mut python = python::with_requirements_of("keras")?;
     python.envs([
         ("KERAS_BACKEND", "tensorflow"),
         ("TF_CPP_MIN_LOG_LEVEL", "3"),
         ("PYTHONWARNINGS", "ignore"),
     ]);
     succeed(python.arg(workspace().join("xtask/keras/interop.py")).arg(command).arg(folder))
-}
-
-/// `QUADREL_PYTHON`, or else that of an environment into which this installs Keras.
-fn interpreter() -> Result<PathBuf> {
-    if let Some(given) = env::var_os("QUADREL_PYTHON") {
-        return Ok(given.into());
-    }
-    let environment = workspace().join("target/interop/venv");
-    let python = environment.join(if cfg!(windows) { "Scripts/python" } else { "bin/python" });
-    if !environment.exists() {
-        succeed(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
-    }
-    let requirements = workspace().join("xtask/keras/requirements.txt");
-    succeed(
-        Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(requirements),
-    )?;
-    Ok(python)
 }
