@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use quadrel_graph::passes::Kernel;
 use quadrel_graph::{Attention, AttentionPart, NodeId, Op, Strided, pieces};
+use smallvec::SmallVec;
 
+use super::lone_query;
 use super::probabilities::{Block, Mask, normalize};
 use crate::gemm::{Factor, Matrix, Outcome, ROW_GRAIN, Routines};
 use crate::lower::Lowering;
@@ -66,6 +68,7 @@ pub fn attention(lowering: &mut Lowering<'_>, id: NodeId, attention: Attention, 
         queries: Split::new(queries.max(1), if back { 1 } else { parts.div_ceil(units.parts()) }, rows),
         sizes: Sizes { queries, keys, heads, groups, width, value_width },
         normalize: with_isa!(lowering.level(), S => normalize::<S>),
+        lone_products: with_isa!(lowering.level(), S => [lone_query::score::<S>, lone_query::mix::<S>]),
         routines: Routines::of(lowering.level()),
         attention,
         masks,
@@ -116,6 +119,7 @@ struct Attend {
     stride: usize,
     offsets: Offsets,
     normalize: unsafe fn(&Block<'_>),
+    lone_products: [lone_query::Product; 2],
     routines: Routines,
 }
 
@@ -125,6 +129,11 @@ impl Step for Attend {
     }
 
     unsafe fn run(&self, frame: Frame<'_>, task: usize) {
+        if self.sizes.queries == 1 && self.gradients.is_none() {
+            // SAFETY: the caller's promise; these heads are the task's own.
+            return pieces(self.units.range(task), self.rows)
+                .for_each(|heads| unsafe { self.forward_alone(frame, heads) });
+        }
         let parts = self.queries.parts();
         for unit in self.units.range(task / parts) {
             // SAFETY: the caller's promise; these queries of this unit are the task's own.
@@ -199,16 +208,33 @@ impl Attend {
         key: Factor,
         gradient: Option<Matrix>,
     ) -> Matrix {
-        let width = self.sizes.width;
+        let (width, scores) = (self.sizes.width, self.scores(frame));
         let query = self.of_head(frame, self.inputs[0], head, width).below(queries.start);
-        let (scores, masks) = (
-            Matrix::new(frame.scratch(self.offsets.scores[0]), self.stride),
-            frame.scratch::<Mask>(self.offsets.masks),
-        );
-        // SAFETY: the caller's promise, and scratch has room for the scores and the masks.
+        // SAFETY: the caller's promise, and scratch has room for the scores.
+        unsafe {
+            self.routines.product(queries.len(), query, key.first([width, keys]), scores, Outcome::Store);
+            self.normalize(frame, head, (queries, keys), scores, gradient);
+        }
+        scores
+    }
+
+    fn scores(&self, frame: Frame<'_>) -> Matrix {
+        Matrix::new(frame.scratch(self.offsets.scores[0]), self.stride)
+    }
+
+    /// The part of [`probabilities`](Self::probabilities) that follows the product.
+    unsafe fn normalize(
+        &self,
+        frame: Frame<'_>,
+        head: usize,
+        (queries, keys): (&Range<usize>, usize),
+        scores: Matrix,
+        gradient: Option<Matrix>,
+    ) {
+        let masks = frame.scratch::<Mask>(self.offsets.masks);
+        // SAFETY: the caller's promise, and scratch has room for the masks.
         unsafe {
             self.masks(frame, head).enumerate().for_each(|(index, mask)| masks.add(index).write(mask));
-            self.routines.product(queries.len(), query, key.first([width, keys]), scores, Outcome::Store);
             (self.normalize)(&Block {
                 attention: self.attention,
                 scores,
@@ -220,7 +246,6 @@ impl Attend {
                 gradient,
             });
         }
-        scores
     }
 
     unsafe fn forward(&self, frame: Frame<'_>, head: usize, queries: Range<usize>) {
@@ -249,6 +274,29 @@ impl Attend {
                     Outcome::Store,
                 );
             }
+        }
+    }
+
+    /// For a single query, and as many heads as a block has rows of scores.
+    unsafe fn forward_alone(&self, frame: Frame<'_>, heads: Range<usize>) {
+        let (Sizes { width, value_width, .. }, [score, mix]) = (self.sizes, self.lone_products);
+        let sharing = self.sizes.heads / self.sizes.groups;
+        // SAFETY: the caller's promise, and scratch has room for the scores.
+        unsafe {
+            let part = |head| lone_query::Head {
+                query: self.of_head(frame, self.inputs[0], head, width).start,
+                key: self.of_group(frame, self.inputs[1], head / sharing, width),
+                value: self.of_group(frame, self.inputs[2], head / sharing, value_width),
+                keys: self.needed(frame, head),
+                scores: self.scores(frame).below(head - heads.start),
+                output: self.of_head(frame, self.output, head, value_width).start,
+            };
+            let parts: SmallVec<[_; ROWS]> = heads.clone().map(part).collect();
+            score(&parts, width);
+            for (head, part) in heads.zip(&parts) {
+                self.normalize(frame, head, (&(0..1), part.keys), part.scores, None);
+            }
+            mix(&parts, value_width);
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod attention;
 mod cells;
+mod lone_query;
 mod probabilities;
 mod recurrent;
 mod turns;

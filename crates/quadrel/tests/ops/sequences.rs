@@ -85,6 +85,16 @@ fn keys_past_the_last_visible_one_change_nothing() {
 }
 
 #[test]
+fn a_lone_query_sees_each_head_s_own_keys() {
+    // More heads than a block has rows, with widths that end inside a vector.
+    let mut inputs = heads_of([9, 1, 21, 3, 2, 19, 70], 1);
+    inputs.push(Host::indices(&[9, 6, 1, 1], 22, 5));
+    check_with_gradients("attention", &inputs, 5e-5, |x| {
+        x[0].attention(&x[1], &x[2], &Attend::new().mask(&Tensor::arange(21, x[0].device()).less(&x[3])))
+    });
+}
+
+#[test]
 fn threads_share_out_a_large_recurrent_kernel() {
     for (cell, batch, units) in
         [(CellKind::Gru, 2, 240), (CellKind::Lstm, 1, 150), (CellKind::Simple, 1, 300)]
