@@ -18,6 +18,9 @@ struct Arguments {
     /// The passes in each of the two stages.
     #[arg(long, default_value_t = 3)]
     epochs: usize,
+    /// Where to write the backbone with the head for the classes.
+    #[arg(long, value_name = "FILE.keras")]
+    save: Option<PathBuf>,
     /// A folder with the model's files, in place of a download.
     #[arg(long, value_name = "FOLDER")]
     model: Option<PathBuf>,
@@ -32,20 +35,18 @@ fn batches(samples: Dataset<(Array, i32)>) -> Dataset<((Tensor, Tensor), (Tensor
     })
 }
 
-fn run(Arguments { images, epochs, model }: Arguments) -> Result<()> {
+fn run(Arguments { images, epochs, save, model }: Arguments) -> Result<()> {
     let (train, held_out) = ImageFolder::open(images)?.split(0.2, 1)?;
     let folder = hub::folder(model.as_deref(), REPOSITORY, &[CONFIG, WEIGHTS])?;
     let ResNet { format, backbone, .. } = ResNet::load(&folder, default_device())?;
     let (training, validation) =
         (batches(train.shuffled_images(format.clone(), 2)), batches(held_out.images(format)));
 
-    let mut model = functional(|g| {
-        g.seed(3);
-        g.group([("class", train.class_names().len()), ("flipped", 2)].map(|(name, units)| {
-            let features = g.declare(backbone.inputs().remove(0)).apply(&backbone);
-            features.apply(Dense::new(units).activation(Softmax).named(name))
-        }))
-    })?;
+    let heads = [("class", train.class_names().len()), ("flipped", 2)].map(|(name, units)| {
+        sequential().named(name).add(&backbone).add(Dense::new(units).activation(Softmax).seeded(3))
+    });
+    let mut model =
+        functional(|g| g.group(heads.iter().map(|head| g.declare(backbone.inputs().remove(0)).apply(head))))?;
     // Statistics from a few small batches would undo what the backbone has learned.
     backbone.pin_training(Some(false))?;
     for (is_trainable, learning_rate) in [(false, 1e-2), (true, 1e-5)] {
@@ -54,7 +55,8 @@ fn run(Arguments { images, epochs, model }: Arguments) -> Result<()> {
         model.compile(Adam::new(learning_rate), SparseCategoricalCrossentropy::new())?.metric(Accuracy);
         model.fit_dataset(&training).epochs(epochs).validation_dataset(&validation).run()?;
     }
-    Ok(())
+    println!("classes: {:?}", train.class_names());
+    save.map_or(Ok(()), |path| heads[0].save(path))
 }
 
 fn main() -> ExitCode {
