@@ -43,12 +43,12 @@ fn scaled(block: mat4x4f, factors: vec4f) -> mat4x4f {
     return mat4x4f(block[0] * factors.x, block[1] * factors.y, block[2] * factors.z, block[3] * factors.w);
 }
 
-fn run(invocation: u32) {
+fn run(job: u32) {
     let sharing = params.heads / params.groups;
     let extent = vec2(select(params.queries, params.keys, BY_KEY), params.result_stride);
-    let tiles = tiles_in(extent);
-    let corner = vec2(invocation / tiles.y % tiles.x, invocation % tiles.y) * TILE;
-    let matrix = invocation / tiles.y / tiles.x;
+    let tiles = regions_in(extent);
+    let corner = vec2(job / tiles.y % tiles.x, job % tiles.y) * TILE;
+    let matrix = job / tiles.y / tiles.x;
 
     // Causal attention skips the blocks that can only be zeros.
     var at = Block(matrix / params.heads, matrix % params.heads, matrix % params.heads / sharing, corner.x, 0u);
@@ -93,5 +93,5 @@ fn run(invocation: u32) {
         rescale(&tile, 1.0 / transpose(upper)[1], 1.0 / transpose(lower)[1]);
     }
     let rows = Rows(select(query_rows(at), key_rows(at), BY_KEY), select(query_rows(second(at)), key_rows(second(at)), BY_KEY));
-    finish(&tile, extent - corner, rows, corner.y);
+    finish(&tile, extent, corner, 0u, rows, corner.y);
 }

@@ -5,7 +5,7 @@
 // Going back, pixels a stride apart have the same taps. A tile takes its pixels from one such phase, and so never
 // multiplies by the zeros between the strides.
 //
-// Generated: `phases`, and `steps_from`, the channels that one step takes.
+// Generated: `share_of`; `phases`; and `steps_from`, the channels that one step takes.
 
 fn near_rows(cells: array<Quad, 4>, phase: vec3u) -> Quad {
     let a = Quad(phases(), 1u);
@@ -18,29 +18,44 @@ fn near_rows(cells: array<Quad, 4>, phase: vec3u) -> Quad {
     );
 }
 
-fn run(invocation: u32) {
-    let tiles = tiles_in(vec2(params.m, params.band));
-    let at = digits_of(invocation, vec3(tiles.y, params.bands, tiles.x));
-    let corner = at.zx * TILE;
+// The pixels of a tile's two blocks, among those of their phase.
+struct Cells {
+    upper: array<Quad, 4>,
+    lower: array<Quad, 4>,
+}
+
+fn cells_from(row: u32, grid: vec3u) -> Cells {
+    let upper = four_from(digits_of(row, grid), grid);
+    return Cells(upper, four_from(next(upper[3], grid), grid));
+}
+
+fn run(job: u32) {
+    let share = share_of(job);
+    let regions = regions_in(vec2(params.m, params.band));
+    let at = digits_of(share.job, vec3(regions.y, params.bands, regions.x));
+    let corner = at.zx * REGION + fetched();
     let column = at.y * params.band + corner.y;
 
     let phase = digits_of(at.w, phases()).xyz;
     let taps = taps_of(phase);
     let grid = (near() - phase + phases() - 1u) / phases();
-    let upper = four_from(digits_of(corner.x, grid), grid);
-    let lower = four_from(next(upper[3], grid), grid);
+    let cells = cells_from(corner.x, grid);
     let spacing = select(strides(), vec3(1u), BACKWARD);
 
     let grain = select(4u, 1u, DEPTHWISE);
     let bases = vec3((params.k + grain - 1u) / grain, taps.count.xy);
-    var counter = digits_of(first_depth(), bases);
+    let end = min(share.end_depth, volume(bases) * taps.count.z);
+    var counter = digits_of(share.first_depth, bases);
     var tile = Tile();
     var rows = Rows();
     var tap = 0u;
-    for (var step = first_depth(); step < min(params.end_depth, volume(bases) * taps.count.z); step++) {
-        if counter.x == 0u || step == first_depth() {
+    for (var step = share.first_depth; step < end; step += STAGE) {
+        if TOGETHER {
+            counter = digits_of(step + lag(), bases);
+        }
+        if TOGETHER || counter.x == 0u || step == share.first_depth {
             let offset = taps.origin + counter.yzw * moves();
-            rows = Rows(far_rows(upper, spacing, offset), far_rows(lower, spacing, offset));
+            rows = Rows(far_rows(cells.upper, spacing, offset), far_rows(cells.lower, spacing, offset));
             tap = number_of(Quad(taps.first + counter.yzw * periods(), 0u), sizes());
         }
         let depth = counter.x * grain;
@@ -49,11 +64,13 @@ fn run(invocation: u32) {
         } else {
             let channel = at.y * params.k + depth;
             let rhs = select(vec2(tap * params.k + depth, column), vec2(tap * params.n + corner.y, channel), BACKWARD);
-            advance(&tile, Place(rows, channel, rhs.x, rhs.y), steps_from(depth));
+            advance(&tile, Place(rows, channel, rhs.x, rhs.y), select(steps_from(depth), 0u, TOGETHER && step + lag() >= end));
         }
         counter = next(counter, bases);
     }
 
-    let extent = vec2(max(params.images * volume(grid), corner.x), params.band) - corner;
-    finish(&tile, extent, Rows(near_rows(upper, phase), near_rows(lower, phase)), column);
+    let own = at.zx * REGION + seat() * TILE;
+    let results = cells_from(own.x, grid);
+    rows = Rows(near_rows(results.upper, phase), near_rows(results.lower, phase));
+    finish(&tile, vec2(params.images * volume(grid), params.band), own, share.first_row, rows, at.y * params.band + own.y);
 }

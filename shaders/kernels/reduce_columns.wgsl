@@ -1,11 +1,12 @@
-// Folds `[outer, len, inner]` to `[outer, segments, inner]`, with `inner` counted in texels. `chain` is the input.
-fn run(texel: u32) {
+// Folds `[outer, len, inner]` to `[outer, segments, inner]`, with `inner` counted in texels.
+fn run(job: u32) {
+    let texel = own_texel(job);
     let row = texel / params.inner;
-    let first = row % params.segments * params.segment;
+    let terms = own_terms(row % params.segments);
     let start = row / params.segments * params.len * params.inner + texel % params.inner;
     var total = Quad(params.identity);
-    for (var place = first; place < min(first + params.segment, params.len); place++) {
+    for (var place = terms.x; place < terms.y; place += PARTS) {
         total = combine(total, chain(start + place * params.inner, Quad()));
     }
-    store_result(texel, total);
+    settle(texel, total);
 }

@@ -2,7 +2,7 @@
 fn run(texel: u32) {
     var sum = earlier(texel);
     for (var segment = first_depth(); segment < params.end_depth; segment++) {
-        sum += floats(load_segments(segment * params.invocations + texel));
+        sum += floats(load_segments(segment * params.jobs + texel));
     }
     chain(texel, rounded(sum));
 }

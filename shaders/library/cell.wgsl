@@ -54,9 +54,9 @@ fn steps_from(depth: u32) -> u32 {
 }
 
 // A tile covers SPAN units of its sequences. The direction defines that, `product_at` and `take_step`.
-fn run(invocation: u32) {
+fn run(job: u32) {
     let across = (params.units + SPAN - 1u) / SPAN;
-    let corner = vec2(invocation / across * TILE.x, invocation % across * SPAN);
+    let corner = vec2(job / across * TILE.x, job % across * SPAN);
     var tile = product_at(corner);
     for (var sequence = corner.x; sequence < min(corner.x + TILE.x, params.batch); sequence++) {
         var unit = corner.y;

@@ -9,16 +9,8 @@ const NOWHERE = 0xffffffffu;
 @group(0) @binding(0) var<uniform> params: Params;
 
 // Workgroups fill three axes, as one axis holds only so many.
-@compute @workgroup_size(WORKGROUP)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) within: u32,
-) {
-    let invocation = ((group.z * groups.y + group.y) * groups.x + group.x) * WORKGROUP + within;
-    if invocation < params.invocations {
-        run(invocation);
-    }
+fn group_number(group: vec3u, groups: vec3u) -> u32 {
+    return (group.z * groups.y + group.y) * groups.x + group.x;
 }
 
 // Pooled textures are a power of two wide, so this is the usual way from a texel to its place.

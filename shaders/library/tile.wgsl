@@ -1,7 +1,8 @@
 // An invocation keeps a tile of sums in registers: DOWN by ACROSS blocks of 4x4, whose vectors are rows. DOWN is 1 or 2.
-// What it reads past an edge of the result reaches only sums that it does not store.
+// What it reads past an edge of the result reaches only sums that it does not store. A job is a region of tiles, CREW high
+// and wide: one, unless a workgroup works TOGETHER and takes STAGE steps at a time.
 //
-// Generated: the constants; `advance`, which adds up to four steps of depth by multiplying each pair of `lhs_block` and
+// Generated: the constants; `advance`, which adds up to four terms for each step by multiplying each pair of `lhs_block` and
 // `rhs_block`; `top_quad`, the top row of a block; and `drop_row`, which moves every row up. Those are unrolled, and are
 // the way to go through a tile: indexing it by a variable would take it out of the registers, and makes lavapipe compile
 // ten times as long.
@@ -11,9 +12,25 @@ alias Tile = array<mat4x4f, DOWN * ACROSS>;
 alias Rows = array<Quad, 2>;
 
 const TILE = vec2(DOWN, ACROSS) * 4u;
+const REGION = TILE * CREW;
 
-fn tiles_in(extent: vec2u) -> vec2u {
-    return (extent + TILE - 1u) / TILE;
+fn regions_in(extent: vec2u) -> vec2u {
+    return (extent + REGION - 1u) / REGION;
+}
+
+// Which of its region's tiles this invocation sums.
+fn seat() -> vec2u {
+    return vec2(member / CREW.y, member % CREW.y);
+}
+
+// The row and the column of its region from which it fetches blocks.
+fn fetched() -> vec2u {
+    return vec2(member / STAGE * 4u);
+}
+
+// Which of a stage's steps it fetches.
+fn lag() -> u32 {
+    return member % STAGE;
 }
 
 fn rows_from(first: u32) -> Rows {

@@ -22,12 +22,13 @@ sources! {
 
 sources! {
     /// Functions that kernels and generated chains call.
-    library: CELL = cell, COMMON = common, DEPTHWISE = depthwise, ELEMENTWISE = elementwise, EPILOGUE = epilogue,
-    FACTORS = factors, MATH = math, SCORES = scores, TILE = tile, WINDOW = window
+    library: ALONE = alone, CELL = cell, COMMON = common, DEPTHWISE = depthwise, ELEMENTWISE = elementwise,
+    EPILOGUE = epilogue, FACTORS = factors, FOLDS = folds, GATHER_FOLDS = gather_folds, MATH = math, SCORES = scores,
+    STAGE = stage, TILE = tile, TOGETHER = together, WINDOW = window
 }
 
 sources! {
-    /// Each defines `run`, which is called once for each invocation.
+    /// Each defines `run`, which is called for each job.
     kernels: ATTENTION = attention, CHAIN = chain, CONCAT = concat, CONV = conv, CONV_GRADIENT = conv_gradient,
     CUMSUM = cumsum, GATHER = gather, MATMUL = matmul, MAX_POOL = max_pool, PACK = pack, PASTE = paste,
     RECURRENT = recurrent, RECURRENT_GRADIENT = recurrent_gradient, REDUCE_COLUMNS = reduce_columns,

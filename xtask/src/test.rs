@@ -10,19 +10,20 @@ const SWIFTSHADER: &str = "/usr/lib/chromium/vk_swiftshader_icd.json";
 const PROGRAMS: [&str; 6] = ["gpu", "ops", "api", "lifecycle", "layers", "training"];
 
 /// Values of `QUADREL_TEST_GPU`. Poison can only expose more, so few go without it.
-const OPTIONS: [&str; 6] = [
+const OPTIONS: [&str; 7] = [
     "textures",
     "textures,poison",
     "buffers,poison",
+    "textures,poison,hardware-kernels",
     "textures,poison,low-limits",
-    "buffers,poison,low-limits",
+    "buffers,poison,low-limits,hardware-kernels",
     "unpacked",
 ];
 
 /// Between them these cover each option, each driver and each program.
 const SAMPLE: [(bool, &str, &[&str]); 4] = [
     (false, "textures,poison", &PROGRAMS),
-    (false, "buffers,poison,low-limits", &["gpu", "ops"]),
+    (false, "buffers,poison,low-limits,hardware-kernels", &["gpu", "ops"]),
     (true, "textures,poison,low-limits", &["gpu", "ops", "api", "lifecycle"]),
     (false, "unpacked", &["api"]),
 ];

@@ -136,7 +136,11 @@ class _Row:
         if options.quadrel:
             self.results[QUADREL] = Result(detail=options.backend)
             flags = ["--backend", options.backend, *(["--simd", "avx2"] if options.avx2 else [])]
-            entrants.append((QUADREL, Quadrel(options.quadrel, flags, self.case, options.timeout)))
+            quadrel, spec = Quadrel(options.quadrel, flags, self.case, options.timeout), self.case.spec()
+            entrants.append((QUADREL, quadrel))
+            with self._guard(QUADREL):
+                if reason := disagreement(spec, quadrel.probe(len(spec["expected"]))):
+                    self._drop(QUADREL, Result("wrong", reason))
         for _ in range(options.rounds):
             for name, entrant in entrants:
                 result = self.results[name]

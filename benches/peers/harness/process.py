@@ -3,12 +3,15 @@
 import json
 import math
 import os
+import re
 import select
 import signal
 import subprocess
 import time
+from array import array
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from harness.cases import Case
@@ -90,8 +93,33 @@ class Quadrel:
     def __init__(self, binary: Path, flags: list[str], case: Case, timeout: float) -> None:
         self._command = [str(binary), "bench", str(case.keras_file), "--batch", str(case.batch)]
         self._command += ["--train"] * case.train + flags
+        self._binary, self._flags, self._case = binary, flags, case
         self._log, self._timeout = log_file(case, "quadrel"), timeout
         self._peak = 0.0
+
+    def _run(self, verb: str, *options: str) -> str:
+        """What `predict` or `fit` prints for the case's own batch."""
+        command = [str(self._binary), verb, str(self._case.keras_file), *self._flags, *options]
+        for file in sorted(self._case.folder.glob("*.npy")):
+            command += ["--input" if file.name.startswith("input") else "--target", str(file)]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, env=plain_env(), timeout=self._timeout, check=False)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Failure(str(error)) from None
+        if done.returncode:
+            raise Failure(done.stderr.strip())
+        return done.stdout + done.stderr
+
+    def probe(self, count: int) -> list[float | None]:
+        """Its first losses, or the first values of its first output."""
+        with TemporaryDirectory() as folder:
+            if self._case.train:
+                options = ["--epochs", str(count), "--batch-size", str(self._case.batch), "--no-shuffle"]
+                printed = self._run("fit", *options, "--output", f"{folder}/trained.weights.h5")
+                return [float(loss) for loss in re.findall(r"\bloss: (\S+)", printed)]
+            self._run("predict", "--output", folder)
+            values = Path(folder, "y0.npy").read_bytes().split(b"\n", 1)[1]
+            return list(array("f", values[: 4 * count]))
 
     def time(self, seconds: float) -> float:
         command = [*self._command, "--seconds", str(seconds), "--json"]

@@ -1,22 +1,35 @@
 //! The wgpu backend as it ships, beside each alternative that its design was chosen over.
 
-use criterion::Criterion;
-use quadrel::gpu::{Backing, Options, Packing};
+use criterion::{BatchSize, Criterion};
+use quadrel::gpu::{Backing, Options, Packing, Tuning};
 use quadrel::prelude::*;
 use quadrel_benches::{CASES, case_name};
 
 use crate::{bench, bytes, flops};
 
 pub fn run(criterion: &mut Criterion) -> Result<()> {
+    let hardware = Wgpu::is_hardware(&Wgpu::open(Options::default())?.adapter_info());
+    let other = if hardware { Tuning::Software } else { Tuning::Hardware };
     let variants = [
         ("default", Options::default()),
         ("unpacked", Options { packing: Packing::Never, ..Options::default() }),
         ("buffers", Options { backing: Backing::Buffer, ..Options::default() }),
         ("not lazy", Options { packing: Packing::AroundEveryProgram, ..Options::default() }),
+        ("the other tuning", Options { tuning: Some(other), ..Options::default() }),
     ];
     let devices = variants.into_iter().map(|(name, options)| Ok((name, Device::new(Wgpu::open(options)?))));
     let devices = devices.collect::<Result<Vec<_>>>()?;
     eprintln!("Measuring {}", devices[0].1);
+
+    // Each round has one submission, and waits for the device off the clock.
+    let x = Tensor::ones([4, 4], &devices[0].1);
+    bench(criterion, "host's share of 256 eager adds", "default", None, |bencher| {
+        bencher.iter_batched(
+            || x.to_vec::<f32>(),
+            |_| (0..256).for_each(|_| drop(&x + &x)),
+            BatchSize::PerIteration,
+        );
+    });
 
     type Ops = fn(&Tensor) -> Tensor;
     let eager: [(&str, usize, _, Ops); 4] = [

@@ -1,26 +1,24 @@
-//! Records programs, converting layouts on the way, and submits them together.
+//! Turns programs into dispatches, converting layouts on the way.
 
 use std::num::NonZeroU64;
 
 use parking_lot::MutexGuard;
 use quadrel_graph::Result;
 use smallvec::SmallVec;
-use wgpu::{BindGroupEntry, BindingResource, BufferUsages};
+use wgpu::{BindGroupEntry, BindingResource};
 
 use crate::Packing;
 use crate::gpu::{Gpu, Turn};
 use crate::layout::{Form, Layout};
 use crate::listing::{Cause, Conversion, Log};
 use crate::options::within;
+use crate::pipelines::Pipeline;
 use crate::pool::{Image, Resource};
-use crate::program::Program;
+use crate::program::{Program, WORKGROUP};
+use crate::queue::Dispatch;
 use crate::resident::Resident;
 use crate::shader::Access;
 use crate::timer::{self, Timer};
-
-/// As in `common.wgsl`.
-const WORKGROUP: usize = 64;
-const PARAMETER_BUFFER_WORDS: usize = 16 << 10;
 
 /// A tensor within one batch. Conversions are temporaries beside it: the original, which a gradient tape or a
 /// variable may hold, is never touched.
@@ -56,47 +54,45 @@ impl<'a> Value<'a> {
 pub struct Batch<'a> {
     gpu: &'a Gpu,
     turn: MutexGuard<'a, Turn>,
-    /// All dispatches share it, unless they are timed. It ends before its encoder does.
-    pass: Option<wgpu::ComputePass<'static>>,
-    encoder: wgpu::CommandEncoder,
-    timer: Option<Timer>,
     log: Log,
-    /// What goes into each of the turn's parameter buffers.
-    parameters: Vec<Vec<u32>>,
+}
+
+/// When a batch is submitted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Submit {
+    /// Once enough has gathered, or a result is read.
+    Lazily,
+    /// Before its results are handed out.
+    Now,
+    /// Now and on its own, so that a refusal harms nothing else.
+    Apart,
 }
 
 impl Gpu {
-    /// Runs the programs that `record` asks for, as one submission. After an error none of them has run.
-    pub fn batch<T>(&self, record: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<(T, Log)> {
-        let turn = self.turn.lock();
-        self.scoped(0, || {
-            let (encoder, timer) = (
-                self.device.create_command_encoder(&Default::default()),
-                self.target.options.timed.then(Timer::default),
-            );
-            let mut batch = Batch {
-                gpu: self,
-                turn,
-                pass: None,
-                encoder,
-                timer,
-                log: Log::default(),
-                parameters: Vec::new(),
-            };
-            let result = record(&mut batch)?;
+    /// Runs the programs that `record` asks for, in one submission. After an error none of them has run.
+    pub fn batch<T>(
+        &self,
+        when: Submit,
+        record: impl FnOnce(&mut Batch<'_>) -> Result<T>,
+    ) -> Result<(T, Log)> {
+        let mut batch = Batch { gpu: self, turn: self.turn.lock(), log: Log::default() };
+        self.check()?;
+        if when == Submit::Apart {
+            self.flush(&mut batch.turn)?;
+        }
+        let earlier = batch.turn.queue.waiting.len();
+        let result = record(&mut batch).inspect_err(|_| batch.turn.queue.waiting.truncate(earlier))?;
 
-            let Batch { mut turn, pass, mut encoder, timer, mut log, parameters, .. } = batch;
-            drop(pass);
-            let stamps = timer.and_then(|timer| timer.finish(&self.device, &mut encoder));
-            for (buffer, words) in turn.parameter_buffers.iter().zip(&parameters) {
-                turn.queue.write_buffer(buffer, 0, bytemuck::cast_slice(words));
-            }
-            self.submit(&mut turn, Some(encoder.finish()))?;
-            if let Some(stamps) = stamps {
-                log.times = timer::read(&self.device, &turn.queue, &stamps)?;
-            }
-            Ok((result, log))
-        })
+        let Batch { mut turn, mut log, .. } = batch;
+        let timer = self.target.options.timed.then(Timer::default);
+        if when == Submit::Lazily && timer.is_none() && !self.is_due(&turn.queue) {
+            turn.queue.promised = true;
+        } else if let (_, Some(stamps)) =
+            self.submit(&mut turn, timer, |encoder, timer| timer?.finish(self, encoder))?
+        {
+            log.times = timer::read(&self.device, &turn.queue.inner, &stamps)?;
+        }
+        Ok((result, log))
     }
 }
 
@@ -188,39 +184,44 @@ impl Batch<'_> {
             &program.source,
             tensors.iter().enumerate().map(access).collect(),
         )?;
-        let [x, y, z] = self.grid(program.invocations)?;
+        let grid = self.grid(program.invocations())?;
 
         let words = self.parameter_words(program, &tensors);
-        let (index, offset) = self.store_parameters(&words)?;
-        let size = NonZeroU64::new(size_of_val(&words[..]) as u64);
-        let parameters = BindingResource::Buffer(wgpu::BufferBinding {
-            buffer: &self.turn.parameter_buffers[index],
-            offset,
-            size,
-        });
-        let resources = tensors.iter().map(|(resident, _)| resident.image.as_ref().map(binding_resource));
-        let entries = (0..).zip([Some(parameters)].into_iter().chain(resources));
-        let entries: SmallVec<[_; 9]> =
-            entries.filter_map(|(binding, it)| Some(BindGroupEntry { binding, resource: it? })).collect();
-        let group = self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &pipeline.bindings,
-            entries: &entries,
-        });
-        drop(entries);
+        let (buffer, offset) = self.gpu.store_parameters(&mut self.turn.queue, &words)?;
+        let images = tensors.iter().map(|(resident, _)| resident.image.as_ref());
+        let identity =
+            images.clone().flatten().map(|image| image.number).chain([Some(pipeline.number), Some(buffer)]);
+        let group =
+            self.gpu.pool.bind_group(identity.collect(), || self.bind(&pipeline, buffer, &words, images))?;
 
-        self.pass.take_if(|_| self.timer.is_some());
-        let pass = self.pass.get_or_insert_with(|| {
-            let timestamp_writes = self.timer.as_mut().map(|timer| timer.next_pass(&self.gpu.device));
-            self.encoder
-                .begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes })
-                .forget_lifetime()
-        });
-        pass.set_pipeline(&pipeline.pipeline);
-        pass.set_bind_group(0, &group, &[]);
-        pass.dispatch_workgroups(x, y, z);
+        self.turn.queue.waiting.push(Dispatch { pipeline: pipeline.pipeline, group, offset, grid });
+        self.turn.queue.invocations += program.invocations();
         self.turn.counters.dispatches += 1;
         Ok(())
+    }
+
+    fn bind<'r>(
+        &self,
+        pipeline: &Pipeline,
+        parameter_buffer: usize,
+        words: &[u32],
+        images: impl Iterator<Item = Option<&'r Image>>,
+    ) -> Result<wgpu::BindGroup> {
+        let parameters = BindingResource::Buffer(wgpu::BufferBinding {
+            buffer: self.turn.queue.parameter_buffer(parameter_buffer),
+            offset: 0,
+            size: NonZeroU64::new(size_of_val(words) as u64),
+        });
+        let mut entries = vec![BindGroupEntry { binding: 0, resource: parameters }];
+        let entry = |(binding, image): (u32, Option<&'r Image>)| {
+            Some(BindGroupEntry { binding, resource: binding_resource(image?) })
+        };
+        for entry in (1..).zip(images).filter_map(entry) {
+            entries.push(entry);
+        }
+        let descriptor =
+            wgpu::BindGroupDescriptor { label: None, layout: &pipeline.bindings, entries: &entries };
+        self.gpu.scoped(0, || Ok(self.gpu.device.create_bind_group(&descriptor)))
     }
 
     /// As `shader::assemble` declares them.
@@ -235,35 +236,13 @@ impl Batch<'_> {
             );
             words.resize(end, padding);
         }
-        words.extend([0, program.invocations as u32]);
+        words.extend([0, program.jobs as u32]);
         for (resident, form) in tensors {
             words.extend([resident.image.as_ref().map_or(0, |image| image.key.size[0]), form.columns as u32]);
         }
         words.extend(&program.parameters);
         words.resize(words.len().next_multiple_of(4), 0);
         words
-    }
-
-    /// Which parameter buffer the words go to, and where.
-    fn store_parameters(&mut self, words: &[u32]) -> Result<(usize, u64)> {
-        if self.parameters.last().is_none_or(|last| last.len() + words.len() > PARAMETER_BUFFER_WORDS) {
-            self.parameters.push(Vec::new());
-        }
-        if self.turn.parameter_buffers.len() < self.parameters.len() {
-            let (size, usage) = (4 * PARAMETER_BUFFER_WORDS, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
-            let descriptor =
-                wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
-            self.turn
-                .parameter_buffers
-                .push(self.gpu.scoped(size, || Ok(self.gpu.device.create_buffer(&descriptor)))?);
-        }
-        let index = self.parameters.len() - 1;
-        let (stored, alignment) =
-            (&mut self.parameters[index], self.gpu.target.limits.min_uniform_buffer_offset_alignment);
-        let offset = size_of_val(&stored[..]);
-        stored.extend(words);
-        stored.resize(stored.len().next_multiple_of(alignment as usize / 4), 0);
-        Ok((index, offset as u64))
     }
 
     /// Workgroups on as many axes as it takes.

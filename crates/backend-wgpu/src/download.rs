@@ -1,14 +1,15 @@
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 use std::thread;
 
 use futures_channel::oneshot;
 use quadrel_graph::{Error, Result, pieces};
-use wgpu::{BufferAsyncError, BufferUsages, SubmissionIndex};
+use wgpu::{BufferAsyncError, SubmissionIndex};
 
 use crate::gpu::{Gpu, wait};
 use crate::layout::Form;
-use crate::pool::{Image, Resource};
+use crate::pool::{Image, Pool, Resource};
 use crate::resident::Resident;
 
 /// A texture can be larger than any buffer, so it comes back in pieces.
@@ -18,7 +19,14 @@ const PIECE_BYTES: u64 = 64 << 20;
 struct Transfer {
     form: Form,
     submission: SubmissionIndex,
-    pieces: Vec<(wgpu::Buffer, oneshot::Receiver<Result<(), BufferAsyncError>>)>,
+    pieces: Vec<Piece>,
+    pool: Arc<Pool>,
+}
+
+struct Piece {
+    buffer: wgpu::Buffer,
+    len: u64,
+    mapped: oneshot::Receiver<Result<(), BufferAsyncError>>,
 }
 
 impl Gpu {
@@ -50,63 +58,61 @@ impl Gpu {
     }
 
     fn start_transfer(&self, form: Form, image: &Image) -> Result<Transfer> {
-        let (key, mut turn) = (image.key, self.turn.lock());
-        turn.counters.readbacks += 1;
         // A power of two, like a texture's rows, so that a piece is whole rows.
         let piece_bytes = 1 << PIECE_BYTES.min(self.target.limits.max_buffer_size).ilog2();
-        self.scoped(key.bytes(), || {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            let copy = |piece: Range<usize>| {
-                let (size, usage) = (piece.len() as u64, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-                let staging = self.device.create_buffer(&wgpu::BufferDescriptor {
-                    label: None,
-                    size,
-                    usage,
-                    mapped_at_creation: false,
-                });
-                match &image.resource {
-                    Resource::Buffer(buffer) => {
-                        encoder.copy_buffer_to_buffer(buffer, piece.start as u64, &staging, 0, size)
-                    }
-                    Resource::Texture(texture, _) => {
-                        let [y, height] =
-                            [piece.start, piece.len()].map(|bytes| (bytes / key.row_bytes()) as u32);
-                        let bytes_per_row = (height > 1).then_some(key.row_bytes() as u32);
-                        encoder.copy_texture_to_buffer(
-                            wgpu::TexelCopyTextureInfo {
-                                origin: wgpu::Origin3d { x: 0, y, z: 0 },
-                                ..texture.as_image_copy()
-                            },
-                            wgpu::TexelCopyBufferInfo {
-                                buffer: &staging,
-                                layout: wgpu::TexelCopyBufferLayout { bytes_per_row, ..Default::default() },
-                            },
-                            wgpu::Extent3d { width: key.size[0], height, depth_or_array_layers: 1 },
-                        );
-                    }
-                }
-                staging
-            };
-            let staged: Vec<_> = pieces(0..key.bytes(), piece_bytes).map(copy).collect();
-            let submission = self.submit(&mut turn, Some(encoder.finish()))?;
+        let staged =
+            pieces(0..image.key.bytes(), piece_bytes).map(|piece| Ok((self.readable(piece.len())?, piece)));
+        let staged: Vec<_> = staged.collect::<Result<_>>()?;
 
-            let map = |staging: wgpu::Buffer| {
-                let (sender, receiver) = oneshot::channel();
-                staging.map_async(wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
-                (staging, receiver)
-            };
-            Ok(Transfer { form, submission, pieces: staged.into_iter().map(map).collect() })
-        })
+        let mut turn = self.turn.lock();
+        turn.counters.readbacks += 1;
+        let (submission, ()) = self.submit(&mut turn, None, |encoder, _| {
+            staged.iter().for_each(|(buffer, piece)| copy(encoder, image, piece.clone(), buffer));
+        })?;
+        let map = |(buffer, piece): (wgpu::Buffer, Range<usize>)| {
+            let ((sender, mapped), len) = (oneshot::channel(), piece.len() as u64);
+            buffer.map_async(wgpu::MapMode::Read, ..len, move |result| _ = sender.send(result));
+            Piece { buffer, len, mapped }
+        };
+        let pieces = self.scoped(0, || Ok(staged.into_iter().map(map).collect()))?;
+        Ok(Transfer { form, submission, pieces, pool: Arc::clone(&self.pool) })
+    }
+}
+
+/// Copies some of an image's bytes, which are whole rows of a texture.
+fn copy(encoder: &mut wgpu::CommandEncoder, image: &Image, bytes: Range<usize>, to: &wgpu::Buffer) {
+    match &image.resource {
+        Resource::Buffer(buffer) => {
+            encoder.copy_buffer_to_buffer(buffer, bytes.start as u64, to, 0, bytes.len() as u64)
+        }
+        Resource::Texture(texture, _) => {
+            let [y, height] = [bytes.start, bytes.len()].map(|bytes| (bytes / image.key.row_bytes()) as u32);
+            let bytes_per_row = (height > 1).then_some(image.key.row_bytes() as u32);
+            encoder.copy_texture_to_buffer(
+                wgpu::TexelCopyTextureInfo {
+                    origin: wgpu::Origin3d { x: 0, y, z: 0 },
+                    ..texture.as_image_copy()
+                },
+                wgpu::TexelCopyBufferInfo {
+                    buffer: to,
+                    layout: wgpu::TexelCopyBufferLayout { bytes_per_row, ..Default::default() },
+                },
+                wgpu::Extent3d { width: image.key.size[0], height, depth_or_array_layers: 1 },
+            );
+        }
     }
 }
 
 impl Transfer {
     async fn finish(self) -> Result<Vec<u32>> {
         let mut texels = Vec::new();
-        for (staging, mapped) in self.pieces {
+        for Piece { buffer, len, mapped } in self.pieces {
             let Ok(Ok(())) = mapped.await else { return Err(Error::DeviceLost) };
-            let view = staging.get_mapped_range(..).map_err(|_| Error::DeviceLost)?;
+            let view = buffer.get_mapped_range(..len).map_err(|_| Error::DeviceLost)?;
             texels.extend_from_slice(bytemuck::cast_slice(&view));
+            drop(view);
+            buffer.unmap();
+            self.pool.keep_readable(buffer);
         }
         Ok(self.form.collect(texels))
     }

@@ -5,7 +5,7 @@ use quadrel_graph::{Buffer, DType, Error, Result, Spec};
 use wgpu::{BufferUsages, TextureSampleType, TextureUsages};
 
 use crate::Wgpu;
-use crate::batch::Value;
+use crate::batch::{Submit, Value};
 use crate::layout::{Form, Layout};
 use crate::listing::Cause;
 use crate::pool::{Image, Key, Resource};
@@ -45,13 +45,15 @@ impl Wgpu {
     }
 
     fn import(&self, theirs: &Resident) -> Result<Buffer> {
-        self.0.batch(|batch| batch.produce(&copy(theirs.form), theirs)).map(|(ours, _)| Buffer::new(ours))
+        self.0
+            .batch(Submit::Apart, |batch| batch.produce(&copy(theirs.form), theirs))
+            .map(|(ours, _)| Buffer::new(ours))
     }
 
     fn export(&self, tensor: &Buffer, theirs: &Resident) -> Result<()> {
         let mut ours = Value::supplied(Resident::of(tensor)?);
         self.0
-            .batch(|batch| {
+            .batch(Submit::Apart, |batch| {
                 batch.arrange(&mut ours, theirs.form, Cause::Exchange)?;
                 batch.dispatch(&copy(theirs.form), ours.as_form(theirs.form).into_iter().chain([theirs]))
             })
@@ -101,6 +103,6 @@ fn foreign_buffer(buffer: &wgpu::Buffer, spec: &Spec) -> Result<Resident> {
 fn copy(form: Form) -> Program {
     let mut program = Program::new(Kernel::Chain, form.layout);
     program.define("fn chain(texel: u32, linked: Quad) { store_result(texel, load_source(texel)); }");
-    program.input("source", 0, form).output("result", 1, form).invocations = form.texels();
+    program.input("source", 0, form).output("result", 1, form).jobs = form.texels();
     program
 }

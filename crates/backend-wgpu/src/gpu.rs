@@ -1,6 +1,5 @@
 //! A device, its queue, and the turning of wgpu's faults into errors.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -10,10 +9,8 @@ use wgpu::{ErrorFilter, PollType, SubmissionIndex};
 use crate::options::Target;
 use crate::pipelines::Pipelines;
 use crate::pool::Pool;
-use crate::{Options, Wgpu};
-
-/// How far the host may run ahead of the device. Each pending submission holds memory.
-const MAX_IN_FLIGHT: usize = 32;
+use crate::queue::Queue;
+use crate::{Options, Tuning, Wgpu};
 
 /// What a [`Wgpu`](crate::Wgpu) has done so far, and what it holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +18,7 @@ const MAX_IN_FLIGHT: usize = 32;
 pub struct Counters {
     /// Programs run, packs and unpacks included.
     pub dispatches: usize,
-    /// Submissions to the queue: one for each eager op, replayed step or readback.
+    /// Submissions to the queue: one for each step, readback or large op. Small ops share them.
     pub submits: usize,
     /// Conversions to the packed layout.
     pub packs: usize,
@@ -31,7 +28,7 @@ pub struct Counters {
     pub readbacks: usize,
     /// Shaders compiled.
     pub compilations: usize,
-    /// Textures and buffers created for tensors, because the pool had none that fit.
+    /// Textures and buffers created for tensors and readbacks, because the pool had none that fit.
     pub allocations: usize,
     /// The size of the textures and buffers in use, padding included.
     pub live_bytes: usize,
@@ -43,8 +40,7 @@ pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub target: Target,
     pub pool: Arc<Pool>,
-    /// Held from the first command of a batch to its submission. A write to a pooled texture would otherwise
-    /// overtake a recorded pass that still reads it.
+    /// Held through a batch, whose temporaries return to the pool before the dispatches that use them are submitted.
     pub turn: Mutex<Turn>,
     /// Something that happened outside any call, and after which nothing can be trusted.
     fault: Arc<OnceLock<Error>>,
@@ -53,13 +49,9 @@ pub(crate) struct Gpu {
 }
 
 pub(crate) struct Turn {
-    pub queue: wgpu::Queue,
+    pub queue: Queue,
     pub pipelines: Pipelines,
-    pub parameter_buffers: Vec<wgpu::Buffer>,
     pub counters: Counters,
-    /// Uploaded since the last submission, and so still in wgpu's staging memory.
-    pub staged_bytes: usize,
-    in_flight: VecDeque<SubmissionIndex>,
 }
 
 impl Gpu {
@@ -71,13 +63,15 @@ impl Gpu {
             );
             return Err(Error::NoDevice { reason });
         }
-        let (pipelines, parameter_buffers, counters, staged_bytes, in_flight) = Default::default();
+        let kind =
+            if Wgpu::is_hardware(&device.adapter_info()) { Tuning::Hardware } else { Tuning::Software };
+        let (pipelines, counters) = Default::default();
         Ok(Self {
-            target: Target::new(options, &device.limits(), !Wgpu::is_hardware(&device.adapter_info()))?,
+            target: Target::new(options, &device.limits(), kind)?,
             device,
             probe: queue.clone(),
             pool: Arc::default(),
-            turn: Mutex::new(Turn { queue, pipelines, parameter_buffers, counters, staged_bytes, in_flight }),
+            turn: Mutex::new(Turn { queue: Queue::new(queue), pipelines, counters }),
             fault: Arc::default(),
         })
     }
@@ -99,15 +93,24 @@ impl Gpu {
         }
     }
 
+    /// Makes every later call fail.
+    pub fn fail(&self, error: &Error) {
+        _ = self.fault.set(error.clone());
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
     /// Runs wgpu calls, and returns the error that they raised, if any. `bytes` is what they allocate.
     pub fn scoped<T>(&self, bytes: usize, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))?;
+        self.check()?;
         let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
         let [internal, validation, memory] = filters.map(|filter| self.device.push_error_scope(filter));
         let result = calls();
         // A lack of memory comes first, because it causes the others.
         let raised = [memory, validation, internal].map(|scope| pollster::block_on(scope.pop()));
-        match (raised.into_iter().flatten().next(), result) {
+        let result = match (raised.into_iter().flatten().next(), result) {
             (_, Err(error @ (Error::OutOfMemory { .. } | Error::OverBudget { .. }))) => Err(error),
             // A lost device says nothing, but hands out invalid resources, whose use is what raises the error.
             (Some(wgpu::Error::Validation { .. }), _) if self.probe.submit(None).is_none() => {
@@ -115,19 +118,22 @@ impl Gpu {
             }
             (Some(error), _) => Err(translated(error, bytes)),
             (None, result) => result,
+        };
+        if let Err(lost @ Error::DeviceLost) = &result {
+            self.fail(lost);
         }
+        result
     }
 
-    /// Call it inside [`scoped`](Self::scoped), which knows better why a submission failed.
-    pub fn submit(&self, turn: &mut Turn, commands: Option<wgpu::CommandBuffer>) -> Result<SubmissionIndex> {
-        turn.counters.submits += 1;
-        turn.staged_bytes = 0;
-        let submission = turn.queue.submit(commands).ok_or(Error::DeviceLost)?;
-        turn.in_flight.push_back(submission.clone());
-        if turn.in_flight.len() > MAX_IN_FLIGHT {
-            wait(&self.device, turn.in_flight.drain(..MAX_IN_FLIGHT / 2).next_back())?;
-        }
-        Ok(submission)
+    /// Call it inside [`scoped`](Self::scoped).
+    pub fn buffer(&self, bytes: usize, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        let size = bytes as u64;
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        })
     }
 }
 

@@ -18,6 +18,7 @@ mod pipelines;
 mod plan;
 mod pool;
 mod program;
+mod queue;
 mod resident;
 mod shader;
 mod timer;
@@ -26,13 +27,14 @@ mod upload;
 use std::fmt;
 use std::sync::Arc;
 
+use quadrel_graph::passes::{fold_into_kernels, mask_before_unpooling};
 use quadrel_graph::{Backend, Buffer, Graph, Op, Plan, Readback, Result, Spec};
 pub use wgpu;
 
 pub use crate::gpu::Counters;
 use crate::gpu::Gpu;
 pub use crate::layout::{Backing, Layout};
-pub use crate::options::{Options, Packing};
+pub use crate::options::{Options, Packing, Tuning};
 use crate::plan::GpuPlan;
 use crate::resident::Resident;
 
@@ -85,11 +87,17 @@ impl Backend for Wgpu {
     }
 
     fn trim(&self) {
+        // What waits to be submitted holds its images. A failure stays with the device, for the next call to report.
+        _ = self.0.flush(&mut self.0.turn.lock());
         self.0.pool.trim();
     }
 
     fn has_kernel(&self, op: &Op, inputs: &[&Spec]) -> bool {
         lower::has_kernel(op, inputs)
+    }
+
+    fn prepare(&self, graph: Graph) -> Result<Graph> {
+        fold_into_kernels(&mask_before_unpooling(&graph)?)
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {

@@ -10,6 +10,8 @@ pub struct Options {
     pub backing: Backing,
     /// When tensors are packed.
     pub packing: Packing,
+    /// The kind of adapter that kernels are chosen for, if not the one that they run on.
+    pub tuning: Option<Tuning>,
     /// The most bytes that tensors and the pool may take together. The pool is emptied before this fails.
     pub budget: Option<usize>,
     /// Lower limits to keep to than the device's own.
@@ -33,20 +35,28 @@ pub enum Packing {
     Never,
 }
 
+/// A kind of adapter. Kernels are chosen by it and by shapes, never by timing, so results do not vary from run to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tuning {
+    /// The CPU emulates it: few invocations run at once, and workgroup memory is a loss.
+    Software,
+    /// A real GPU.
+    Hardware,
+}
+
 /// What lowering needs to know of a device.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
     pub options: Options,
     pub limits: wgpu::Limits,
-    /// Whether the CPU emulates it.
-    pub software: bool,
+    pub tuning: Tuning,
 }
 
 impl Target {
     /// A texture row of this many texels needs no padding when it is copied.
     pub const MIN_SIDE: u32 = 64;
 
-    pub fn new(options: Options, device: &wgpu::Limits, software: bool) -> Result<Self> {
+    pub fn new(options: Options, device: &wgpu::Limits, kind: Tuning) -> Result<Self> {
         let limits =
             options.limits.clone().map_or_else(|| device.clone(), |lower| lower.or_worse_values_from(device));
         // What the largest single operation takes.
@@ -55,7 +65,7 @@ impl Target {
         within("max_sampled_textures_per_shader_stage", 4u32, limits.max_sampled_textures_per_shader_stage)?;
         within("max_storage_textures_per_shader_stage", 1u32, limits.max_storage_textures_per_shader_stage)?;
         within("max_compute_workgroups_per_dimension", 1u32, limits.max_compute_workgroups_per_dimension)?;
-        Ok(Self { options, limits, software })
+        Ok(Self { tuning: options.tuning.unwrap_or(kind), options, limits })
     }
 
     /// The layout of the programs that can be packed.
@@ -65,7 +75,10 @@ impl Target {
 
     /// About how many invocations keep the whole device at work.
     pub fn busy_invocations(&self) -> usize {
-        if self.software { 1 << 10 } else { 1 << 15 }
+        match self.tuning {
+            Tuning::Software => 1 << 10,
+            Tuning::Hardware => 1 << 15,
+        }
     }
 
     /// The width and height of the texture for a form, or `None` if it goes in a buffer.

@@ -20,6 +20,8 @@ pub struct Pipelines(FxHashMap<(Arc<Source>, Accesses), Pipeline>);
 
 #[derive(Clone)]
 pub struct Pipeline {
+    /// No other of its device has it.
+    pub number: usize,
     pub pipeline: wgpu::ComputePipeline,
     pub bindings: wgpu::BindGroupLayout,
 }
@@ -30,8 +32,9 @@ impl Gpu {
         if let Some(pipeline) = known.get(&key) {
             return Ok(pipeline.clone());
         }
-        let pipeline =
+        let (pipeline, bindings) =
             self.scoped(0, || Ok(compile(&self.device, source, &key.1, self.target.options.poison_padding)))?;
+        let pipeline = Pipeline { number: turn.counters.compilations, pipeline, bindings };
         if known.len() >= MAX_PIPELINES {
             known.clear();
         }
@@ -42,7 +45,12 @@ impl Gpu {
 }
 
 /// The layout is explicit, because an inferred one drops the bindings that a shader happens not to use.
-fn compile(device: &wgpu::Device, source: &Source, accesses: &[Access], poison_padding: bool) -> Pipeline {
+fn compile(
+    device: &wgpu::Device,
+    source: &Source,
+    accesses: &[Access],
+    poison_padding: bool,
+) -> (wgpu::ComputePipeline, wgpu::BindGroupLayout) {
     let types = [Some(buffer(BufferBindingType::Uniform))]
         .into_iter()
         .chain(accesses.iter().copied().map(binding_type));
@@ -68,10 +76,14 @@ fn compile(device: &wgpu::Device, source: &Source, accesses: &[Access], poison_p
         module: &device
             .create_shader_module(wgpu::ShaderModuleDescriptor { label: Some(&label), source: text }),
         entry_point: None,
-        compilation_options: wgpu::PipelineCompilationOptions::default(),
+        // Kernels write workgroup memory before they read it.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            zero_initialize_workgroup_memory: false,
+            ..Default::default()
+        },
         cache: None,
     });
-    Pipeline { pipeline, bindings }
+    (pipeline, bindings)
 }
 
 fn binding_type(Access { through, writes, .. }: Access) -> Option<BindingType> {
@@ -96,5 +108,5 @@ fn binding_type(Access { through, writes, .. }: Access) -> Option<BindingType> {
 }
 
 fn buffer(ty: BufferBindingType) -> BindingType {
-    BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None }
+    BindingType::Buffer { ty, has_dynamic_offset: ty == BufferBindingType::Uniform, min_binding_size: None }
 }

@@ -6,7 +6,7 @@ use std::{fmt, mem};
 use parking_lot::Mutex;
 use quadrel_graph::{Buffer, Error, NodeId, Plan, Result};
 
-use crate::batch::Value;
+use crate::batch::{Submit, Value};
 use crate::bounds::{Analysis, Bounds};
 use crate::gpu::Gpu;
 use crate::layout::Form;
@@ -73,7 +73,9 @@ impl GpuPlan {
         values.resize_with(self.recipe.values, Value::default);
         empty.iter().for_each(|&(value, form)| values[value] = Value::made(Resident::empty(form)));
 
-        let ((), log) = self.gpu.batch(|batch| {
+        // No weight is replaced by one that may never be computed.
+        let when = if self.recipe.updated.is_empty() { Submit::Lazily } else { Submit::Now };
+        let ((), log) = self.gpu.batch(when, |batch| {
             steps.iter().try_for_each(|step| {
                 batch.run(&step.program, &mut values)?;
                 step.last_uses.iter().for_each(|&value| values[value] = Value::default());

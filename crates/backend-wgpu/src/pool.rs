@@ -1,10 +1,13 @@
 //! The textures and buffers that hold tensors, and their reuse.
 
+use std::collections::BTreeMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quadrel_graph::{DType, Error, Result};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use wgpu::{BufferUsages, TextureFormat, TextureUsages};
 
 use crate::gpu::{Gpu, wait};
@@ -15,6 +18,10 @@ use crate::options::{Target, within};
 /// emptied: its shapes are of the past. A loop over the same shapes always finds what it needs.
 const MAX_IDLE_BYTES: usize = 256 << 20;
 const MAX_IDLE_IMAGES: usize = 16_384;
+const MAX_GROUPS: usize = 16_384;
+
+/// The numbers of all that a bind group is made of.
+pub type Identity = SmallVec<[usize; 8]>;
 
 /// What must agree for an image to be reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +43,8 @@ pub enum Resource {
 pub struct Image {
     pub key: Key,
     pub resource: Resource,
+    /// No other resource of its pool has it.
+    pub number: Option<usize>,
     pool: Option<Arc<Pool>>,
 }
 
@@ -44,7 +53,12 @@ pub struct Pool(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    idle: FxHashMap<Key, Vec<Resource>>,
+    /// The oldest is handed out first, so that a repeated step soon meets the same images in the same places.
+    idle: FxHashMap<Key, BTreeMap<usize, Resource>>,
+    /// They keep their images alive, so they go when those do.
+    groups: FxHashMap<Identity, wgpu::BindGroup>,
+    /// What the last readback went through.
+    readable: Option<wgpu::Buffer>,
     idle_images: usize,
     totals: Totals,
 }
@@ -88,19 +102,13 @@ impl Key {
         self.row_bytes() * self.size[1] as usize
     }
 
-    fn create(self, device: &wgpu::Device) -> Resource {
+    fn create(self, gpu: &Gpu) -> Resource {
         let Some(format) = self.format else {
             let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-            let descriptor = wgpu::BufferDescriptor {
-                label: None,
-                size: self.bytes() as u64,
-                usage,
-                mapped_at_creation: false,
-            };
-            return Resource::Buffer(device.create_buffer(&descriptor));
+            return Resource::Buffer(gpu.buffer(self.bytes(), usage));
         };
         let [width, height] = self.size;
-        Resource::texture(device.create_texture(&wgpu::TextureDescriptor {
+        Resource::texture(gpu.device.create_texture(&wgpu::TextureDescriptor {
             label: None,
             size: wgpu::Extent3d { width, height, depth_or_array_layers: 1 },
             mip_level_count: 1,
@@ -133,13 +141,40 @@ impl Pool {
     pub fn trim(&self) {
         let mut state = self.0.lock();
         (state.idle_images, state.totals.pooled_bytes) = (0, 0);
-        let idle = std::mem::take(&mut state.idle);
+        let idle = (take(&mut state.groups), take(&mut state.idle), state.readable.take());
         drop((state, idle));
     }
 
-    fn reuse(&self, key: Key) -> Option<Resource> {
+    /// The bind group of this identity, which is made only once. One of an application's images has none.
+    pub fn bind_group(
+        &self,
+        identity: Option<Identity>,
+        make: impl FnOnce() -> Result<wgpu::BindGroup>,
+    ) -> Result<wgpu::BindGroup> {
+        let Some(identity) = identity else { return make() };
+        let groups = &mut self.0.lock().groups;
+        if let Some(group) = groups.get(&identity) {
+            return Ok(group.clone());
+        }
+        if groups.len() >= MAX_GROUPS {
+            groups.clear();
+        }
+        Ok(groups.entry(identity).or_insert(make()?).clone())
+    }
+
+    /// Keeps a readback's buffer for the next one, unless it has a larger.
+    pub fn keep_readable(&self, buffer: wgpu::Buffer) {
         let mut state = self.0.lock();
-        let resource = state.idle.get_mut(&key)?.pop()?;
+        let kept = state.readable.as_ref().map_or(0, wgpu::Buffer::size);
+        if buffer.size() > kept {
+            state.totals.pooled_bytes += (buffer.size() - kept) as usize;
+            state.readable = Some(buffer);
+        }
+    }
+
+    fn reuse(&self, key: Key) -> Option<(usize, Resource)> {
+        let mut state = self.0.lock();
+        let resource = state.idle.get_mut(&key)?.pop_first()?;
         state.idle_images -= 1;
         state.totals.pooled_bytes -= key.bytes();
         state.totals.live_bytes += key.bytes();
@@ -163,13 +198,24 @@ impl Gpu {
     /// An image for a form that is not empty. What is in it is unspecified.
     pub fn acquire(&self, form: Form) -> Result<Image> {
         let key = Key::new(form, &self.target)?;
-        let resource = self.pool.reuse(key).map_or_else(|| self.allocate(key), Ok)?;
-        Ok(Image { key, resource, pool: Some(Arc::clone(&self.pool)) })
+        let (number, resource) = self.pool.reuse(key).map_or_else(|| self.allocate(key), Ok)?;
+        Ok(Image { key, resource, number: Some(number), pool: Some(Arc::clone(&self.pool)) })
     }
 
-    fn allocate(&self, key: Key) -> Result<Resource> {
+    /// A buffer that the host can map, of at least this size.
+    pub fn readable(&self, bytes: usize) -> Result<wgpu::Buffer> {
+        let mut state = self.pool.0.lock();
+        if let Some(kept) = state.readable.take_if(|kept| kept.size() >= bytes as u64) {
+            state.totals.pooled_bytes -= kept.size() as usize;
+            return Ok(kept);
+        }
+        state.totals.allocations += 1;
+        self.scoped(bytes, || Ok(self.buffer(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)))
+    }
+
+    fn allocate(&self, key: Key) -> Result<(usize, Resource)> {
         self.pool.make_room(key.bytes(), self.target.options.budget.unwrap_or(usize::MAX))?;
-        let create = || self.scoped(key.bytes(), || Ok(key.create(&self.device)));
+        let create = || self.scoped(key.bytes(), || Ok(key.create(self)));
         let resource = create().or_else(|error| {
             let Error::OutOfMemory { .. } = error else { return Err(error) };
             // wgpu frees a resource only once the work that used it is done.
@@ -179,21 +225,21 @@ impl Gpu {
         let totals = &mut self.pool.0.lock().totals;
         totals.allocations += 1;
         totals.live_bytes += key.bytes();
-        Ok(resource)
+        Ok((totals.allocations, resource))
     }
 }
 
 impl Image {
     pub fn foreign(key: Key, resource: Resource) -> Self {
-        Self { key, resource, pool: None }
+        Self { key, resource, number: None, pool: None }
     }
 }
 
 impl Drop for Image {
     fn drop(&mut self) {
-        let Some(pool) = &self.pool else { return };
+        let (Some(pool), Some(number)) = (&self.pool, self.number) else { return };
         let mut state = pool.0.lock();
-        state.idle.entry(self.key).or_default().push(self.resource.clone());
+        state.idle.entry(self.key).or_default().insert(number, self.resource.clone());
         state.idle_images += 1;
         state.totals.live_bytes -= self.key.bytes();
         state.totals.pooled_bytes += self.key.bytes();

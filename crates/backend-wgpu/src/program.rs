@@ -8,6 +8,9 @@ use quadrel_shaders::{kernels, library};
 
 use crate::layout::{Form, Layout};
 
+/// The invocations of a workgroup, as in `common.wgsl`.
+pub const WORKGROUP: usize = 64;
+
 /// Numbers a plan's inputs, and then whatever its programs produce.
 pub type ValueId = usize;
 
@@ -23,6 +26,8 @@ pub struct Binding {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Source {
     pub kernel: Kernel,
+    /// Whether a job takes a whole workgroup, instead of one invocation.
+    pub together: bool,
     pub generated: String,
     pub parameters: Vec<String>,
     /// The inputs, then the outputs.
@@ -58,7 +63,7 @@ pub enum Kernel {
 impl Kernel {
     /// Its own WGSL, and that of the libraries which only some kernels use.
     pub fn texts(self) -> &'static [&'static str] {
-        use library::{CELL, DEPTHWISE, EPILOGUE, FACTORS, SCORES, TILE, WINDOW};
+        use library::{CELL, DEPTHWISE, EPILOGUE, FACTORS, FOLDS, SCORES, TILE, WINDOW};
         match self {
             Self::Attention => &[kernels::ATTENTION, SCORES, TILE, EPILOGUE],
             Self::Chain => &[kernels::CHAIN],
@@ -73,8 +78,8 @@ impl Kernel {
             Self::Paste => &[kernels::PASTE],
             Self::Recurrent => &[kernels::RECURRENT, CELL, TILE],
             Self::RecurrentGradient => &[kernels::RECURRENT_GRADIENT, CELL, TILE],
-            Self::ReduceColumns => &[kernels::REDUCE_COLUMNS],
-            Self::ReduceRows => &[kernels::REDUCE_ROWS],
+            Self::ReduceColumns => &[kernels::REDUCE_COLUMNS, FOLDS],
+            Self::ReduceRows => &[kernels::REDUCE_ROWS, FOLDS],
             Self::Scatter => &[kernels::SCATTER],
             Self::Softmax => &[kernels::SOFTMAX],
             Self::Sort => &[kernels::SORT],
@@ -94,33 +99,36 @@ pub struct Program {
     pub inputs: Vec<Binding>,
     /// One that an earlier program has begun keeps the texels that this one does not write.
     pub outputs: Vec<Binding>,
-    pub invocations: usize,
+    pub jobs: usize,
 }
 
 impl Program {
     pub fn new(kernel: Kernel, layout: Layout) -> Self {
         let generated = format!("const LANES = {}u;\n", layout.lanes());
         let source = Arc::new(Source { kernel, generated, ..Source::default() });
-        Self {
-            source,
-            layout,
-            parameters: Vec::new(),
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            invocations: 0,
-        }
+        Self { source, layout, parameters: Vec::new(), inputs: Vec::new(), outputs: Vec::new(), jobs: 0 }
     }
 
     /// The pack or the unpack program. Its values are its caller's business.
     pub fn conversion(from: Form, to: Form) -> Self {
         let mut program =
             Self::new(if to.layout == Layout::Packed { Kernel::Pack } else { Kernel::Unpack }, to.layout);
-        program.input("source", 0, from).output("result", 1, to).invocations = to.texels();
+        program.input("source", 0, from).output("result", 1, to).jobs = to.texels();
         program
     }
 
     pub fn uses_packed_textures(&self) -> bool {
         self.layout == Layout::Packed
+    }
+
+    /// Gives each job to a whole workgroup, whose members cooperate through `library`.
+    pub fn together(&mut self, library: &str) -> &mut Self {
+        Arc::make_mut(&mut self.source).together = true;
+        self.define(library)
+    }
+
+    pub fn invocations(&self) -> usize {
+        self.jobs * if self.source.together { WORKGROUP } else { 1 }
     }
 
     /// How this program sees a tensor with rows of this length.
@@ -156,6 +164,13 @@ impl Program {
             .fold(self, |program, (name, value)| program.define(format_args!("const {name} = {value};")))
     }
 
+    /// Likewise for counts.
+    pub fn count<const N: usize>(&mut self, counts: [(&str, usize); N]) -> &mut Self {
+        counts
+            .into_iter()
+            .fold(self, |program, (name, value)| program.define(format_args!("const {name} = {value}u;")))
+    }
+
     /// An expression for a number, for generated code. Negative ones wrap.
     pub fn number(&mut self, value: usize) -> String {
         let name = format!("number{}", self.parameters.len());
@@ -188,6 +203,7 @@ impl Program {
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layout = if self.uses_packed_textures() { "packed" } else { "unpacked" };
-        write!(f, "{layout} {}", format!("{:?}", self.source.kernel).to_lowercase())
+        let manner = if self.source.together { " by workgroups" } else { "" };
+        write!(f, "{layout} {}{manner}", format!("{:?}", self.source.kernel).to_lowercase())
     }
 }

@@ -58,20 +58,20 @@ pub fn holds_integers(format: TextureFormat) -> bool {
 }
 
 /// The `Params` that it declares are, in order: the texels of each uniform tensor; `zero` and
-/// `invocations`; each tensor's width and columns; and the program's own.
+/// `jobs`; each tensor's width and columns; and the program's own.
 pub fn assemble(source: &Source, accesses: &[Access], poison_padding: bool) -> String {
     let tensors = || source.tensors.iter().zip(accesses);
     let uniforms = tensors().filter(|(_, access)| access.through == Through::Uniform);
     let mut text = format!("const POISON_PADDING = {poison_padding};\n\nstruct Params {{\n");
     text.extend(uniforms.map(|(name, _)| format!("    {name}_texels: array<Quad, 4>,\n")));
     let sizes = source.tensors.iter().flat_map(|name| [format!("{name}_width"), format!("{name}_columns")]);
-    let words =
-        ["zero", "invocations"].map(String::from).into_iter().chain(sizes).chain(source.parameters.clone());
+    let words = ["zero", "jobs"].map(String::from).into_iter().chain(sizes).chain(source.parameters.clone());
     text.extend(words.map(|name| format!("    {name}: u32,\n")));
     text += "}\n";
 
     text.extend(tensors().enumerate().map(|(index, (name, &access))| accessor(name, index + 1, access)));
-    text.extend([&*source.generated, library::COMMON].iter().chain(source.kernel.texts()).copied());
+    let entry = if source.together { library::TOGETHER } else { library::ALONE };
+    text.extend([&*source.generated, library::COMMON, entry].iter().chain(source.kernel.texts()).copied());
     // Parsing the arithmetic takes longer than all the rest, and kernels that only move data have no use for it.
     if !matches!(
         source.kernel,

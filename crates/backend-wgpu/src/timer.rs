@@ -5,7 +5,7 @@ use std::time::Duration;
 use quadrel_graph::{Error, Result, pieces};
 use wgpu::{BufferUsages, QUERY_SET_MAX_QUERIES};
 
-use crate::gpu::wait;
+use crate::gpu::{Gpu, wait};
 
 const SET: usize = QUERY_SET_MAX_QUERIES as usize;
 const STAMP_BYTES: usize = size_of::<u64>();
@@ -35,20 +35,13 @@ impl Timer {
     }
 
     /// Copies the timestamps to a buffer that the host can [`read`], unless there are none.
-    pub fn finish(self, device: &wgpu::Device, encoder: &mut wgpu::CommandEncoder) -> Option<wgpu::Buffer> {
-        let size = Some((self.stamps * STAMP_BYTES) as u64).filter(|&size| size > 0)?;
+    pub fn finish(self, gpu: &Gpu, encoder: &mut wgpu::CommandEncoder) -> Option<wgpu::Buffer> {
+        let size = Some(self.stamps * STAMP_BYTES).filter(|&size| size > 0)?;
         let usages = [
             BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC,
             BufferUsages::MAP_READ | BufferUsages::COPY_DST,
         ];
-        let [resolved, readable] = usages.map(|usage| {
-            device.create_buffer(&wgpu::BufferDescriptor {
-                label: None,
-                size,
-                usage,
-                mapped_at_creation: false,
-            })
-        });
+        let [resolved, readable] = usages.map(|usage| gpu.buffer(size, usage));
         for (set, stamps) in self.sets.iter().zip(pieces(0..self.stamps, SET)) {
             encoder.resolve_query_set(
                 set,
@@ -57,7 +50,7 @@ impl Timer {
                 (stamps.start * STAMP_BYTES) as u64,
             );
         }
-        encoder.copy_buffer_to_buffer(&resolved, 0, &readable, 0, size);
+        encoder.copy_buffer_to_buffer(&resolved, 0, &readable, 0, size as u64);
         Some(readable)
     }
 }

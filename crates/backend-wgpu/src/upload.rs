@@ -21,6 +21,8 @@ impl Gpu {
         let words = as_words(bytes, spec.dtype);
         let image = (form.count > Resident::UNIFORM_COUNT).then(|| {
             let mut turn = self.turn.lock();
+            // A write would overtake a dispatch that waits to read what the image held before.
+            self.flush(&mut turn)?;
             let image = self.acquire(form)?;
             let texels = form.spread(&words, self.target.padding());
             self.scoped(bytes.len(), || self.write(&mut turn, &image, bytemuck::cast_slice(&texels)))
@@ -45,13 +47,13 @@ impl Gpu {
             if image.key.format.is_some() { bytes.len() / row_bytes * row_bytes } else { bytes.len() };
         for piece in pieces(0..whole_rows, MAX_STAGED_BYTES).chain(pieces(whole_rows..bytes.len(), row_bytes))
         {
-            if turn.staged_bytes + piece.len() > MAX_STAGED_BYTES {
-                wait(&self.device, Some(self.submit(turn, None)?))?;
+            if turn.queue.staged_bytes + piece.len() > MAX_STAGED_BYTES {
+                wait(&self.device, Some(self.submit(turn, None, |_, _| ())?.0))?;
             }
-            turn.staged_bytes += piece.len();
+            turn.queue.staged_bytes += piece.len();
             match &image.resource {
                 Resource::Buffer(buffer) => {
-                    turn.queue.write_buffer(buffer, piece.start as u64, &bytes[piece])
+                    turn.queue.inner.write_buffer(buffer, piece.start as u64, &bytes[piece])
                 }
                 Resource::Texture(texture, _) => {
                     let origin =
@@ -66,7 +68,7 @@ impl Gpu {
                         bytes_per_row: Some(row_bytes as u32),
                         ..Default::default()
                     };
-                    turn.queue.write_texture(
+                    turn.queue.inner.write_texture(
                         wgpu::TexelCopyTextureInfo { origin, ..texture.as_image_copy() },
                         &bytes[piece],
                         layout,

@@ -6,7 +6,9 @@ use quadrel_graph::passes;
 use quadrel_graph::{Attention, AttentionPart, DType, NodeId, Op, Spec, Strided};
 
 use super::Lowering;
-use super::product::{MAX_DEPTH, Tile, is_large, rounds};
+use super::product::{MAX_DEPTH, is_large, rounds};
+use super::tile::Tile;
+use crate::Tuning;
 use crate::layout::Form;
 use crate::program::{Binding, Kernel, Program};
 
@@ -129,17 +131,16 @@ impl Lowering<'_> {
 
         let (matrices, rows) = if by_key { (groups, keys) } else { (heads, queries) };
         let tile = self.attention_tile([rows, columns], large, part.is_none());
-        program.tiled(tile).define(rescale(tile)).invocations =
-            batch * matrices * tile.count([rows, columns]);
+        program.tiled(tile).define(rescale(tile)).jobs = batch * matrices * tile.count([rows, columns]);
         program
     }
 
     /// Each tile across a head computes the same scores again, so wide ones pay.
     fn attention_tile(&self, [rows, columns]: [usize; 2], large: bool, statistics: bool) -> Tile {
-        match (large, self.target.software) {
-            (false, _) => Tile { down: 1, across: if statistics { 1 } else { 2 } },
-            (true, false) => Tile { down: 1, across: columns.div_ceil(4).min(8) },
-            (true, true) => Tile { down: rows.div_ceil(4).min(2), across: columns.div_ceil(4).min(16) },
+        match (large, self.target.tuning) {
+            (false, _) => Tile::new(1, if statistics { 1 } else { 2 }),
+            (true, Tuning::Hardware) => Tile::new(1, columns.div_ceil(4).min(8)),
+            (true, Tuning::Software) => Tile::new(rows.div_ceil(4).min(2), columns.div_ceil(4).min(16)),
         }
     }
 }

@@ -49,7 +49,7 @@ impl<'a, 'b> Chain<'a, 'b> {
             let mut chain = Self::new(lowering, Program::new(Kernel::Chain, layout), spec);
             let value = chain.operand(operand)?;
             chain.body += &format!("    store_result(texel, {value});\n");
-            chain.program.output("result", to, chain.form).invocations = chain.form.texels();
+            chain.program.output("result", to, chain.form).jobs = chain.form.texels();
             Some(chain.finish(&value)?.0)
         };
         attempt(lowering.target.preferred_layout())
@@ -209,7 +209,7 @@ impl Lowering<'_> {
                 let mut chain = Chain::new(self, Program::new(Kernel::Chain, layout), spec);
                 chain.compute(&nodes[..len])?;
                 self.needed(&nodes[..len], &nodes[len..], stored).into_iter().for_each(|id| chain.store(id));
-                chain.program.invocations = chain.form.texels();
+                chain.program.jobs = chain.form.texels();
                 Some((chain.finish("Quad()")?, len))
             };
             let longest =

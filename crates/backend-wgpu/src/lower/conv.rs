@@ -1,20 +1,14 @@
 //! Convolutions in their three roles, as products that find their left factor in the images.
 
-use std::mem;
-
 use quadrel_graph::passes;
 use quadrel_graph::{Conv, NodeId, Role, Sweep};
 
 use super::Lowering;
-use super::product::{MAX_DEPTH, Tile, is_large, rounds};
+use super::product::{Depth, is_large};
+use super::tile::Tile;
 use super::window::Window;
-use crate::layout::{Form, columns_of};
+use crate::layout::columns_of;
 use crate::program::{Kernel, Program};
-
-/// A kernel gradient's sum is cut into segments for the sake of parallelism, but into no more than this,
-const MAX_SEGMENTS: usize = 256;
-/// and none with fewer pixels than this.
-const MIN_SEGMENT: usize = 64;
 
 /// How the channels of a convolution are grouped.
 #[derive(Clone, Copy)]
@@ -53,11 +47,11 @@ impl Lowering<'_> {
         ]);
         let role = if of_kernel { Self::kernel_gradient } else { Self::slide };
         let depth = role(self, id, &mut program, window, groups);
-        self.sum(id, &program, rounds(depth, MAX_DEPTH), (&kernel.chain, &kernel.stored));
+        self.product(id, program, depth, kernel);
     }
 
     /// Completes the program of an output or an input, and gives its depth.
-    fn slide(&mut self, id: NodeId, program: &mut Program, window: Window<'_>, groups: Groups) -> usize {
+    fn slide(&self, id: NodeId, program: &mut Program, window: Window<'_>, groups: Groups) -> Depth {
         let (Groups { k, n, depthwise, bands, band }, sweeps) = (groups, window.sweeps);
         let phases = |sweep: &Sweep| if window.backward { sweep.stride.min(sweep.input) } else { 1 };
         let images = self.graph[id].spec.shape[0];
@@ -71,44 +65,34 @@ impl Lowering<'_> {
         };
         program.define(format_args!("fn steps_from(depth: u32) -> u32 {{ return {steps}; }}"));
         program.tiled(tile).along(sweeps, "phases", phases).set([("images", images), ("m", m)]);
-        program.invocations = sweeps.lengths(phases).count() * bands * tile.count([m, band]);
-        window.taps() * if depthwise { k } else { k.div_ceil(4) }
+        program.jobs = sweeps.lengths(phases).count() * bands * tile.count([m, band]);
+        Depth { len: window.taps() * if depthwise { k } else { k.div_ceil(4) }, step: 1, large }
     }
 
-    /// Likewise for a kernel. If there are several segments, the program is run, and replaced by one that adds them up.
+    /// Likewise for a kernel.
     fn kernel_gradient(
-        &mut self,
+        &self,
         id: NodeId,
         program: &mut Program,
         window: Window<'_>,
         groups: Groups,
-    ) -> usize {
+    ) -> Depth {
         let (Groups { k, n, depthwise, bands, band }, gradient) = (groups, &self.input_spec(id, 1).shape);
         let pixels = gradient.count() / columns_of(gradient);
         let large = is_large(&[self.graph[id].spec.shape.count(), pixels]);
         let tile = self.conv_tile([if depthwise { 1 } else { k }, n], groups, large);
-        let tiles = window.taps() * bands * if depthwise { k * band.div_ceil(4) } else { tile.count([k, n]) };
-
-        let wanted = self.target.busy_invocations().div_ceil(tiles).min(MAX_SEGMENTS);
-        let segment = pixels.div_ceil(wanted).next_multiple_of(4).clamp(MIN_SEGMENT, MAX_DEPTH);
-        let segments = pixels.div_ceil(segment).max(1);
-        program.tiled(tile).flag([("RAGGED_DEPTH", !large || !pixels.is_multiple_of(4))]);
-        program.set([("pixels", pixels), ("segment", segment)]).invocations = segments * tiles;
-
-        if segments == 1 {
-            return pixels;
-        }
-        let form = program.form_of(&self.graph[id].spec);
-        let partials = Form { count: segments * form.count, ..form };
-        let value =
-            self.bare_sum(mem::replace(program, Program::new(Kernel::SumSegments, form.layout)), partials);
-        program.input("segments", value, partials).invocations = form.texels();
-        segments
+        program.tiled(tile).flag([("RAGGED_DEPTH", !large || !pixels.is_multiple_of(4 * tile.stage()))]);
+        program.jobs =
+            window.taps() * bands * if depthwise { k * band.div_ceil(4) } else { tile.count([k, n]) };
+        Depth { len: pixels, step: 4, large }
     }
 
     /// Small convolutions all have one tile, so that they share shaders.
     fn conv_tile(&self, extent: [usize; 2], groups: Groups, large: bool) -> Tile {
-        let tile = if large { self.tile(extent, large) } else { Tile { down: 1, across: 1 } };
-        if groups.depthwise { Tile { across: 1, ..tile } } else { tile }
+        match (large, groups.depthwise) {
+            (false, _) => Tile::new(1, 1),
+            (true, true) => Tile::new(extent[0].div_ceil(4).min(2), 1),
+            (true, false) => Tile::choose(extent, large, self.target.tuning),
+        }
     }
 }

@@ -2,7 +2,8 @@ use quadrel_graph::passes;
 use quadrel_graph::{MatMul, NodeId, Rhs, Strided};
 
 use super::Lowering;
-use super::product::{MAX_DEPTH, is_large, rounds};
+use super::product::{Depth, is_large};
+use super::tile::Tile;
 use crate::layout::columns_of;
 use crate::program::{Kernel, Program};
 
@@ -23,16 +24,17 @@ impl Lowering<'_> {
             let position = program.position(&matrices, "batch");
             program.define(format_args!("fn {name}_matrix(batch: u32) -> u32 {{ return {position}; }}"));
         }
+        let matrices = batch.iter().product();
+        let large = is_large(&[matrices, m, k, n]);
+        let tile = Tile::choose([m, n], large, self.target.tuning);
         program.flag([
             ("LHS_TRANSPOSED", layout.lhs_transposed),
             ("RHS_TRANSPOSED", layout.rhs == Rhs::Transposed),
-            ("RAGGED_DEPTH", k % 4 != 0),
+            ("RAGGED_DEPTH", k % (4 * tile.stage()) != 0),
             ("PADDED", false),
         ]);
-        let tile = self.tile([m, n], is_large(&[m, k, n]));
-        program.tiled(tile).set([("m", m), ("k", k), ("n", n)]);
-        program.invocations = batch.iter().product::<usize>() * tile.count([m, n]);
-        self.sum(id, &program, rounds(k, MAX_DEPTH), (&kernel.chain, &kernel.stored));
+        program.tiled(tile).set([("m", m), ("k", k), ("n", n)]).jobs = matrices * tile.count([m, n]);
+        self.product(id, program, Depth { len: k, step: 4, large }, kernel);
     }
 
     /// A program with these two of a node's inputs as the matrices of `factors.wgsl`.

@@ -12,6 +12,7 @@ mod recurrent;
 mod reduce;
 #[cfg(test)]
 mod tests;
+mod tile;
 mod window;
 
 use std::mem;
@@ -32,7 +33,9 @@ const CHAIN_LIMIT: usize = 64;
 /// It says no only to widths that one dispatch cannot loop through.
 pub fn has_kernel(op: &Op, inputs: &[&Spec]) -> bool {
     match op {
-        Op::Attention(_) => inputs[1].shape[3] + inputs[2].shape[3] <= attention::MAX_WIDTHS,
+        Op::Attention(_) => {
+            inputs[1].shape[3] + inputs[2].shape[3] <= attention::MAX_WIDTHS
+        }
         Op::Recurrent(_) => inputs[1].shape[0] <= recurrent::MAX_UNITS,
         _ => false,
     }
@@ -186,7 +189,7 @@ impl<'a> Lowering<'a> {
     /// Emits a program that runs once for each texel of its `result`.
     fn emit_for(&mut self, mut program: Program, result: Form) -> ValueId {
         let value = self.fresh();
-        program.output("result", value, result).invocations = result.texels();
+        program.output("result", value, result).jobs = result.texels();
         self.emit(program);
         value
     }

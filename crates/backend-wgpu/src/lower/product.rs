@@ -1,13 +1,14 @@
-//! What all sums of products share: the register tile, and rounds of depth that end in a fused epilogue.
+//! What all sums of products share: rounds or segments of depth, which end in a fused epilogue.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use quadrel_graph::{NodeId, pieces};
+use quadrel_graph::{NodeId, passes, pieces};
 
 use super::Lowering;
 use super::chain::Chain;
-use crate::layout::Form;
-use crate::program::{Program, ValueId};
+use crate::Tuning;
+use crate::layout::{Form, columns_of};
+use crate::program::{Kernel, Program, ValueId};
 
 /// The depth of one dispatch, which keeps its loop well within what software drivers allow.
 pub const MAX_DEPTH: usize = 16_384;
@@ -15,6 +16,11 @@ pub const MAX_DEPTH: usize = 16_384;
 /// A tile reaches memory in a scattered order. Past this many results, an epilogue that writes several tensors, as
 /// an optimizer's does, is faster as a dispatch of its own.
 const MAX_SCATTERED: usize = 16_384;
+
+/// How many segments a sum may be cut into.
+const SEGMENTS: RangeInclusive<usize> = 4..=256;
+/// A segment is a multiple of this many steps, and so of every stage.
+const SEGMENT_STEPS: usize = 16;
 
 /// The multiplications that repay a longer compilation.
 const WORTH_COMPILING: usize = 1 << 22;
@@ -29,49 +35,17 @@ pub fn rounds(depth: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
     pieces(0..depth.max(1), most).map(move |round| round.start..round.end.min(depth))
 }
 
-/// How many blocks of 4x4 high and wide a tile is, as in `tile.wgsl`.
+/// The length of a product's sums, in its kernel's own units.
 #[derive(Clone, Copy)]
-pub struct Tile {
-    pub down: usize,
-    pub across: usize,
-}
-
-impl Tile {
-    /// How many cover a matrix.
-    pub fn count(self, [rows, columns]: [usize; 2]) -> usize {
-        rows.div_ceil(4 * self.down) * columns.div_ceil(4 * self.across)
-    }
-
-    /// WGSL that gives each block of `tile` a new value, from its row, its column and its old value.
-    pub fn update(self, value: impl Fn(usize, usize, &str) -> String) -> String {
-        lines(0..self.down * self.across, |index| {
-            let block = format!("(*tile)[{index}]");
-            format!("{block} = {};", value(index / self.across, index % self.across, &block))
-        })
-    }
-}
-
-fn lines(indices: Range<usize>, line: impl Fn(usize) -> String) -> String {
-    indices.map(|index| format!("    {}\n", line(index))).collect()
+pub struct Depth {
+    pub len: usize,
+    /// The units in one step of a tile.
+    pub step: usize,
+    /// Whether the product [`is_large`].
+    pub large: bool,
 }
 
 impl Program {
-    /// Defines what `tile.wgsl` needs unrolled.
-    pub(super) fn tiled(&mut self, tile @ Tile { down, across }: Tile) -> &mut Self {
-        let lhs = lines(0..down, |i| format!("let a{i} = lhs_block(place, {i}u, steps);"));
-        let rhs = lines(0..across, |j| format!("let b{j} = rhs_block(place, {j}u, steps);"));
-        let sums = tile.update(|i, j, block| format!("{block} + b{j} * a{i}"));
-        let raised =
-            tile.update(|_, j, block| format!("raised({block}, (*tile)[{}])", (down - 1) * across + j));
-        let picks = lines(0..across, |j| format!("quad = select(quad, (*tile)[{j}][0], block == {j}u);"));
-        self.define(format_args!(
-            "const DOWN = {down}u;\nconst ACROSS = {across}u;\n\
-            fn advance(tile: ptr<function, Tile>, place: Place, steps: u32) {{\n{rhs}{lhs}{sums}}}\n\
-            fn drop_row(tile: ptr<function, Tile>) {{\n{raised}}}\n\
-            fn top_quad(tile: ptr<function, Tile>, block: u32) -> vec4f {{\n    var quad = vec4f();\n{picks}    return quad;\n}}"
-        ))
-    }
-
     /// Defines `first_depth` and `end_depth`. A first round starts at a constant, which spares divisions.
     pub(super) fn over(&mut self, depth: Range<usize>) -> &mut Self {
         let first = if depth.start == 0 { "0u".into() } else { self.number(depth.start) };
@@ -90,11 +64,45 @@ impl Program {
 }
 
 impl Lowering<'_> {
-    /// On a software adapter a load costs as much as dozens of multiplications, so a large product pays for tiles
-    /// that would spill a GPU's registers.
-    pub(super) fn tile(&self, [m, n]: [usize; 2], large: bool) -> Tile {
-        let widest = if self.target.software && large { 4 } else { 2 };
-        Tile { down: m.div_ceil(4).min(2), across: n.div_ceil(4).min(widest) }
+    /// Computes a kernel whose anchor is a product. If that has too few jobs to keep the device busy, segments of its
+    /// depth run side by side, and a second program adds them up.
+    pub(super) fn product(
+        &mut self,
+        id: NodeId,
+        mut program: Program,
+        depth: Depth,
+        kernel: &passes::Kernel,
+    ) {
+        let epilogue = (&kernel.chain[..], &kernel.stored[..]);
+        let Some(segment) = self.segment(&program, depth) else {
+            program.define(
+                "fn share_of(job: u32) -> Share { return Share(job, first_depth(), params.end_depth, 0u); }",
+            );
+            return self.sum(id, &program, rounds(depth.len, MAX_DEPTH), epilogue);
+        };
+        let (spec, segments) = (&self.graph[id].spec, depth.len.div_ceil(segment));
+        let [jobs, segment, len, rows] =
+            [program.jobs, segment, depth.len, spec.shape.count() / columns_of(&spec.shape)]
+                .map(|number| program.number(number));
+        program.define(format_args!(
+            "fn share_of(job: u32) -> Share {{\n    let at = job / {jobs};\n    \
+            return Share(job % {jobs}, at * {segment}, min((at + 1u) * {segment}, {len}), at * {rows});\n}}"
+        ));
+        program.jobs *= segments;
+
+        let form = program.form_of(spec);
+        let partials = Form { count: segments * form.count, ..form };
+        let mut total = Program::new(Kernel::SumSegments, form.layout);
+        total.input("segments", self.bare_sum(program, partials), partials).jobs = form.texels();
+        self.sum(id, &total, rounds(segments, MAX_DEPTH), epilogue);
+    }
+
+    /// The length of the segments, if they repay their second dispatch.
+    fn segment(&self, program: &Program, Depth { len, step, large }: Depth) -> Option<usize> {
+        let wanted = self.target.busy_invocations().div_ceil(program.invocations()).min(*SEGMENTS.end());
+        let segment = len.div_ceil(wanted).max(1).next_multiple_of(SEGMENT_STEPS * step).min(MAX_DEPTH);
+        let waits = large || self.target.tuning == Tuning::Hardware;
+        (waits && wanted.min(len.div_ceil(segment)) >= *SEGMENTS.start()).then_some(segment)
     }
 
     /// Computes a node by running `program` over each range of depth, and then the `epilogue` that reads it.

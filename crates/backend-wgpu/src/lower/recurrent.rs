@@ -8,7 +8,9 @@ use quadrel_graph::passes;
 use quadrel_graph::{CellKind, DType, NodeId, Op, Recurrent, Squash};
 
 use super::Lowering;
-use super::product::{MAX_DEPTH, Tile, is_large};
+use super::product::{MAX_DEPTH, is_large};
+use super::tile::Tile;
+use crate::Tuning;
 use crate::program::{Binding, Kernel, Program};
 
 /// The most units whose product one dispatch can loop through.
@@ -85,17 +87,17 @@ impl Lowering<'_> {
             ("GRU", cell == CellKind::Gru),
             ("RAGGED_DEPTH", !large || units % 4 != 0),
         ]);
-        for (name, count) in [("STATES", cell.states()), ("GATES", cell.gates()), ("KEPT", cell.kept())] {
-            program.define(format_args!("const {name} = {count}u;"));
-        }
+        program.count([("STATES", cell.states()), ("GATES", cell.gates()), ("KEPT", cell.kept())]);
         program.squashing("activation", op.activation).squashing("gate", op.gate);
 
         // A step is so little work that a GPU needs all the invocations it can get.
-        let side = |len: usize| if large && self.target.software { len.div_ceil(4).min(2) } else { 1 };
-        let covered = Tile { down: side(batch), across: if back { side(units) } else { 1 } };
+        let side = |len: usize| {
+            if large && self.target.tuning == Tuning::Software { len.div_ceil(4).min(2) } else { 1 }
+        };
+        let covered = Tile::new(side(batch), if back { side(units) } else { 1 });
         program.tiled(if back { covered } else { Tile { across: cell.gates(), ..covered } });
         program.set([("steps", steps), ("batch", batch), ("units", units)]);
-        program.invocations = covered.count([batch, units]);
+        program.jobs = covered.count([batch, units]);
         program
     }
 }

@@ -3,14 +3,18 @@
 use std::ops::Range;
 
 use quadrel_graph::{Binary, DType, Node, NodeId, Op, Reduction};
+use quadrel_shaders::library;
 
 use super::Lowering;
 use super::chain::{Chain, function};
+use crate::Tuning;
 use crate::layout::{Form, columns_of};
-use crate::program::{Binding, Kernel, Program, ValueId};
+use crate::program::{Binding, Kernel, Program, ValueId, WORKGROUP};
 
 /// The texels that one invocation folds for each result. Longer would be fewer rounds, but less parallel.
 const SEGMENT: usize = 128;
+/// On hardware, this many invocations share a fold that is long enough, and read neighbouring texels.
+const PARTS: usize = 16;
 /// The terms that one round of a scan adds.
 const RADIX: usize = 16;
 
@@ -55,18 +59,30 @@ impl Lowering<'_> {
             reading(start(), self.dense(id, 0), form)
         });
         loop {
-            let segments = len.div_ceil(SEGMENT).max(1);
-            program.combining(op.combine(), spec.dtype).set([
-                ("identity", op.identity(spec.dtype).bits() as usize),
-                ("columns", form.columns),
-                ("len", len),
-                ("inner", inner),
-                ("segment", SEGMENT),
-                ("segments", segments),
-            ]);
+            let together = self.target.tuning == Tuning::Hardware && len >= PARTS;
+            let [abreast, parts, segment] =
+                if together { [WORKGROUP / PARTS, PARTS, PARTS * PARTS] } else { [1, 1, SEGMENT] };
+            match together {
+                true => program.together(library::GATHER_FOLDS),
+                false => program.define("fn gathered(own: Quad) -> Quad { return own; }"),
+            };
+            let segments = len.div_ceil(segment).max(1);
+            program.count([("ABREAST", abreast), ("PARTS", parts)]).combining(op.combine(), spec.dtype).set(
+                [
+                    ("identity", op.identity(spec.dtype).bits() as usize),
+                    ("columns", form.columns),
+                    ("len", len),
+                    ("inner", inner),
+                    ("segment", segment),
+                    ("segments", segments),
+                ],
+            );
             let columns = if along_rows && segments > 1 { segments } else { columns_of(&spec.shape) };
             form = program.form(spec.dtype, spec.shape.count() * segments, columns);
-            let value = self.emit_for(program, form);
+            let value = self.fresh();
+            program.output("result", value, form).set([("texels", form.texels())]).jobs =
+                form.texels().div_ceil(abreast);
+            self.emit(program);
             if segments == 1 {
                 return value;
             }

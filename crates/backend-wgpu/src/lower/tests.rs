@@ -13,7 +13,7 @@ use crate::options::Target;
 use crate::pool::Key;
 use crate::program::Program;
 use crate::shader::{Access, assemble};
-use crate::{Backing, Options, Packing};
+use crate::{Backing, Options, Packing, Tuning};
 
 /// Each operation, on every type that it takes.
 fn every_op() -> Graph {
@@ -64,6 +64,10 @@ fn every_op() -> Graph {
         (Op::MatMul(MatMul::transposing(false, true)), vec![long; 2]),
         (Op::Reduce(Reduction::Sum, 0..2), vec![long]),
     ]);
+    cases.push((
+        Op::MatMul(MatMul::transposing(false, false)),
+        vec![self::floats(&mut graph, &[200, 200]); 2],
+    ));
     cases.extend(windows(&mut graph));
     cases.extend(attentions(&mut graph));
     cases.extend(recurrences(&mut graph));
@@ -83,6 +87,7 @@ fn windows(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
     for (sweeps, groups, [depth, filters]) in [
         (vec![small; 2], 1, [3, 5]),
         (vec![Sweep { dilation: 2, ..small }; 3], 2, [3, 6]),
+        (vec![Sweep { input: 41, output: 20, ..small }; 2], 1, [40, 40]),
         (vec![long], 1, [3, 16]),
         (vec![long], 3, [1, 3]),
     ] {
@@ -161,17 +166,14 @@ fn recurrences(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
 fn every_shader_is_valid() {
     let (graph, mut validated, mut kernels) = (every_op(), FxHashSet::default(), FxHashSet::default());
     let variants = [
-        (Backing::Texture, Packing::Lazy, true),
-        (Backing::Buffer, Packing::Lazy, false),
-        (Backing::Texture, Packing::Never, true),
+        (Backing::Texture, Packing::Lazy, Tuning::Software),
+        (Backing::Buffer, Packing::Lazy, Tuning::Hardware),
+        (Backing::Texture, Packing::Never, Tuning::Software),
     ];
-    for (backing, packing, software) in variants {
-        let target = Target::new(
-            Options { backing, packing, ..Options::default() },
-            &wgpu::Limits::default(),
-            software,
-        )
-        .unwrap();
+    for (backing, packing, tuning) in variants {
+        let target =
+            Target::new(Options { backing, packing, ..Options::default() }, &wgpu::Limits::default(), tuning)
+                .unwrap();
         let packed = Form::new(DType::F32, 36, 6, Layout::Packed);
         let conversions =
             [Program::conversion(packed, packed.unpacked()), Program::conversion(packed.unpacked(), packed)];

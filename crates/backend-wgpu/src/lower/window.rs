@@ -128,7 +128,7 @@ impl Lowering<'_> {
         let (spec, mut program) =
             (&self.graph[id].spec, Program::new(kernel, self.target.preferred_layout()));
         let form = program.form_of(spec);
-        program.sliding(window).set([("channels", columns_of(&spec.shape))]).invocations = form.texels();
+        program.sliding(window).set([("channels", columns_of(&spec.shape))]).jobs = form.texels();
         (program, form)
     }
 }

@@ -179,6 +179,30 @@ fn a_training_step_is_one_submit_and_memory_stays_flat() -> Result<()> {
 }
 
 #[test]
+fn a_second_prediction_compiles_and_creates_nothing() -> Result<()> {
+    let gpu = gpu!();
+    let on = || Sequential::on(&gpu.device);
+    for (model, shape) in [
+        (classifier(1, &gpu.device)?, &[5, 4][..]),
+        (on().add(Conv2D::new(6, 3)).add(BatchNormalization::new()).add(Flatten::new()), &[2, 9, 9, 3]),
+        (on().add(LSTM::new(7).return_sequences(true)).add(LayerNormalization::new()), &[3, 6, 5]),
+    ] {
+        let predict = || values(&model.predict(gpu.normal(shape, 1)).unwrap());
+        predict();
+        assert_eq!(gpu.count(|it| [it.compilations, it.allocations, it.submits], predict), [0, 0, 1]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_upload_does_not_overtake_the_ops_that_wait() -> Result<()> {
+    let gpu = gpu!();
+    let doubled: Vec<_> = (0..4).map(|value| Tensor::new([value as f32; 8], &gpu.device) * 2.0).collect();
+    (0..4).for_each(|value| assert_close(&doubled[value], &[2.0 * value as f64; 8]));
+    Ok(())
+}
+
+#[test]
 fn a_fused_chain_and_a_product_with_its_epilogue_are_one_dispatch_each() -> Result<()> {
     let gpu = gpu!(limits: None);
     let (x, weights, bias) = (gpu.normal([9, 9], 1), gpu.normal([9, 9], 2), gpu.normal([9], 3));
@@ -192,9 +216,10 @@ fn a_fused_chain_and_a_product_with_its_epilogue_are_one_dispatch_each() -> Resu
 fn many_tiny_ops_keep_the_pool_bounded() -> Result<()> {
     let gpu = gpu!();
     let mut total = Tensor::zeros([8], &gpu.device);
-    (0..50_000).for_each(|_| total += 1.0);
-    assert_close(&total, &[50_000.0; 8]);
+    let [submits] = gpu.count(|it| [it.submits], || (0..50_000).for_each(|_| total += 1.0));
+    assert!(submits < 500, "small ops share their submissions, of which there were {submits}");
     assert_eq!(gpu.backend.counters().allocations, 2);
+    assert_close(&total, &[50_000.0; 8]);
 
     drop(total);
     gpu.device.trim();

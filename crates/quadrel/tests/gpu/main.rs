@@ -7,6 +7,7 @@ mod limits;
 mod sequences;
 #[path = "../support/mod.rs"]
 mod support;
+mod tuning;
 mod windows;
 
 use quadrel::gpu::{Counters, Options, Wgpu, wgpu};

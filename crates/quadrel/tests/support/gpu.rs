@@ -1,11 +1,11 @@
 //! `QUADREL_TEST_GPU` runs the shared tests on wgpu, and makes a missing adapter a failure. It is a list of
-//! `textures`, `buffers`, `unpacked`, `poison` and `low-limits`.
+//! `textures`, `buffers`, `unpacked`, `poison`, `low-limits` and `hardware-kernels`.
 
 use std::env;
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
-use quadrel::gpu::{Backing, Options, Packing, Wgpu, wgpu};
+use quadrel::gpu::{Backing, Options, Packing, Tuning, Wgpu, wgpu};
 
 /// It writes past the test runner's capture, so that every run says what it ran on.
 pub static ADAPTER: LazyLock<Option<wgpu::Adapter>> = LazyLock::new(|| {
@@ -31,6 +31,7 @@ pub fn options() -> Options {
             "buffers" => options.backing = Backing::Buffer,
             "unpacked" => options.packing = Packing::Never,
             "poison" => options.poison_padding = true,
+            "hardware-kernels" => options.tuning = Some(Tuning::Hardware),
             "low-limits" => options.limits = Some(low_limits()),
             _ => panic!("QUADREL_TEST_GPU has the unknown word {word:?}"),
         }
