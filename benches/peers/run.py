@@ -41,6 +41,7 @@ def parse() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE")
     add("--chart", type=Path, metavar="FILE.svg")
     add("--avx2", action="store_true", help="hold quadrel to AVX2, with the peers that can be held to it")
+    add("--precision", choices=("f32", "bf16", "int8"), default="f32", help="with the peer that leads in it")
     args = parser.parse_args()
     if (args.model is None) != (args.batch is None) or (args.train and not args.model):
         parser.error("use --model FILE --batch N [--train] together")
@@ -74,6 +75,7 @@ def chosen_peers(args: argparse.Namespace, case: Case) -> list[Peer]:
     if args.peers == "best" and args.device == "cpu" and not case.file:
         names = json.loads((ROOT / "best.json").read_text())[case.name]
     peers = [peer for peer in PEERS.values() if peer.name in names and (peer.obeys_isa or not args.avx2)]
+    peers = [peer for peer in peers if args.precision in peer.precisions]
     return [peer for peer in peers if peer.takes(case) and (peer.gpu or args.device == "cpu")]
 
 
@@ -85,7 +87,7 @@ def main() -> None:
         sys.exit(f"{PYTHON} does not exist: run setup.sh, or set QUADREL_PEERS_PYTHON")
     backend = args.backend or ("cpu" if args.device == "cpu" else "wgpu")
     quadrel = args.quadrel and args.quadrel.resolve()
-    options = Options(args.device, args.rounds, args.seconds, args.timeout, quadrel, backend, args.avx2)
+    options = Options(args.device, args.rounds, args.seconds, args.timeout, quadrel, backend, args.avx2, args.precision)
     context = {"platform": platform.platform(), "cores": CORES, "load_at_start": os.getloadavg()[0]}
     context |= {"device": args.device, "peers": args.peers, "rounds": args.rounds, "seconds": args.seconds}
 

@@ -111,3 +111,22 @@ fn cast_f32_to_i32(a: Quad) -> Quad {
     let x = floats(a);
     return select(select(from_ints(vec4i(x)), Quad(~SIGN), x >= vec4f(0x1p31f)), Quad(), is_nan(x));
 }
+
+// A narrow value is held as the f32 or the i32 that it equals.
+fn cast_i32_to_i8(a: Quad) -> Quad { return from_ints(clamp(ints(a), vec4(-128), vec4(127))); }
+
+// To the nearest whose last `dropped` bits are zeros, ties to even.
+fn shortened(a: Quad, dropped: u32) -> Quad {
+    let unit = 1u << dropped;
+    let raised = a + (unit / 2u - 1u) + ((a >> Quad(dropped)) & Quad(1u));
+    return select(raised, a | Quad(0x400000u), is_nan(floats(a))) & Quad(0u - unit);
+}
+
+fn cast_f32_to_bf16(a: Quad) -> Quad { return shortened(a, 16u); }
+
+fn cast_f32_to_f16(a: Quad) -> Quad {
+    let size = shortened(abs_f32(a), 13u);
+    let subnormal = bitcast<Quad>(round(floats(abs_f32(a)) * 0x1p24f) * 0x1p-24f);
+    let finite = select(size, subnormal, abs_f32(a) < Quad(0x38800000u));
+    return select(finite, max(size, Quad(0x7f800000u)), size > Quad(0x477fe000u)) | (a & Quad(SIGN));
+}

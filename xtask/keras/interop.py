@@ -2,6 +2,7 @@
 
 interop.py check FOLDER         opens each case that Quadrel wrote, and compares
 interop.py applications FOLDER  writes a case for each family of keras.applications
+interop.py precision FOLDER     writes cases that are quantized or of mixed precision
 """
 
 import json
@@ -109,18 +110,54 @@ def write_application(folder: Path, name: str, size: int) -> None:
     y = np.asarray(model(x))
     assert np.abs(y[0] - y[1]).max() > 0.02 * np.abs(y).max(), name
 
+    write_case(folder, model, x, 1e-3)
+
+
+def write_case(folder: Path, model: keras.Model, x: Array, share: float) -> None:
+    """Its answers may be off by this share of the largest."""
+    y = np.asarray(model(x), "float32")
     folder.mkdir(parents=True)
     model.save(folder / "model.keras")
     np.save(folder / "x0.npy", x)
     np.save(folder / "y0.npy", y)
-    tolerance = {"atol": 1e-3 * float(np.abs(y).max()), "rtol": 0}
+    tolerance = {"atol": share * float(np.abs(y).max()), "rtol": 0}
     case = {"model": "model.keras", "tolerance": tolerance}
     (folder / "case.json").write_text(json.dumps(case))
+
+
+def write_precision(root: Path) -> None:
+    def build() -> keras.Model:
+        keras.utils.set_random_seed(0)
+        stack = [
+            keras.Input((5,), dtype="int32"),
+            keras.layers.Embedding(11, 40),
+            keras.layers.EinsumDense("abc,ecd->abde", (None, 4, 10), bias_axes="e"),
+            keras.layers.EinsumDense("...de,def->...f", (36,)),
+            keras.layers.EinsumDense("abc,bcd->adb", (7, 5)),
+            keras.layers.Flatten(),
+            keras.layers.Dense(33, activation="tanh"),
+        ]
+        return keras.Sequential(stack)
+
+    x = np.random.default_rng(0).integers(11, size=(6, 5), dtype="int32")
+    quantized = build()
+    quantized.quantize("int8")
+    write_case(root / "int8", quantized, x, 1e-5)
+    # Keras rounds every result, and Quadrel only factors.
+    for policy, share in (("mixed_float16", 4e-3), ("mixed_bfloat16", 3e-2)):
+        keras.mixed_precision.set_global_policy(policy)
+        model = build()
+        model.compile("adam", "mse")
+        model.fit(x, np.zeros((6, 33)), verbose=0)
+        write_case(root / policy, model, x, share)
 
 
 def main(command: str, root: Path) -> bool:
     if command == "check":
         return check_all(root)
+    if command == "precision":
+        write_precision(root)
+        return True
     for name, size in APPLICATIONS.items():
         write_application(root / name, name, size)
         keras.backend.clear_session()

@@ -2,6 +2,7 @@
 
 mod bench;
 mod conformance;
+mod gpu;
 mod interop;
 mod peers;
 mod pretrained;
@@ -43,6 +44,8 @@ enum Task {
         #[arg(long, value_enum, default_value_t = Backend::Cpu)]
         backend: Backend,
     },
+    /// Runs the GPU tests and benchmarks on the best adapter, beside Burn and, if there is CUDA, PyTorch and cuBLAS.
+    Gpu,
     /// Exchanges models with the real tools, which it installs. `QUADREL_PYTHON` names a Python that has Keras already.
     Interop {
         /// The folder of `conformance`'s cases. Without it, the parts that save those again are left out.
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Task::Conformance { corpus, filter, backend } => {
             conformance::run(&corpus, backend, filter.as_deref())
         }
+        Task::Gpu => gpu::run(),
         Task::Interop { corpus, only } => interop::run(corpus.as_deref(), only),
         Task::Bench { filter, backend, peers: true, harness } => {
             peers::run(filter.as_deref(), backend, &harness)

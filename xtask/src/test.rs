@@ -7,7 +7,7 @@ use crate::{Result, cargo, succeed};
 /// The one software driver that shares no code with Mesa, where Debian's `chromium` puts it.
 const SWIFTSHADER: &str = "/usr/lib/chromium/vk_swiftshader_icd.json";
 
-const PROGRAMS: [&str; 6] = ["gpu", "ops", "api", "lifecycle", "layers", "training"];
+const PROGRAMS: [&str; 7] = ["gpu", "ops", "api", "lifecycle", "layers", "training", "precision"];
 
 /// Values of `QUADREL_TEST_GPU`. Poison can only expose more, so few go without it.
 const OPTIONS: [&str; 7] = [

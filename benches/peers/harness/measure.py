@@ -16,6 +16,7 @@ from harness.peers import Peer
 from harness.process import Failure, Quadrel, Worker, log_file
 
 QUADREL = "quadrel"
+_PRECISIONS = {"f32": [], "bf16": ["--policy", "mixed_bfloat16"], "int8": ["--quantize"]}
 _HOPELESS = 10  # a peer this many times slower than the best, with steps longer than a turn, runs once
 
 
@@ -28,6 +29,7 @@ class Options:
     quadrel: Path | None
     backend: str
     avx2: bool
+    precision: str
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Result:
     detail: str = ""  # the variant that won, or what went wrong
     rounds_ms: list[float] = field(default_factory=list)
     peak_rss_mib: float | None = None
+    error: float | None = None  # in lower precision, as a share of the largest of Keras's results
 
     @property
     def median_ms(self) -> float | None:
@@ -93,6 +96,7 @@ class _Row:
     def _start(self, peer: Peer) -> None:
         command = [*peer.command, str(self.case.folder), self.options.device]
         env = peer_env(peer.keras_backend, self.options.device) | (AVX2_ONLY if self.options.avx2 else {})
+        env["QUADREL_PEERS_PRECISION"] = self.options.precision
         with self._guard(peer.name):
             worker = Worker(command, env, log_file(self.case, peer.name), self.options.timeout)
             self.cleanup.callback(worker.close)
@@ -113,15 +117,21 @@ class _Row:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def _judge(self, name: str, probe: list[float | None]) -> None:
+        spec, is_exact = self.case.spec(), self.options.precision == "f32"
+        if reason := disagreement(spec, probe, is_exact):
+            self._drop(name, Result("wrong", reason))
+        elif not is_exact:
+            errors = (abs((got or 0.0) - want) for got, want in zip(probe, spec["expected"]))
+            self.results[name].error = max(errors) / max(map(abs, spec["expected"]))
+
     def warm(self) -> None:
-        spec = self.case.spec()
         for name, worker in list(self.workers.items()):
             with self._guard(name):
                 reply = worker.ask("warm")
                 self.results[name].detail = reply["variant"]
                 worker.forget_peak()
-                if reason := disagreement(spec, reply["probe"]):
-                    self._drop(name, Result("wrong", reason))
+                self._judge(name, reply["probe"])
 
     def _hopeless(self, name: str) -> bool:
         own = self.results[name].median_ms
@@ -136,11 +146,10 @@ class _Row:
         if options.quadrel:
             self.results[QUADREL] = Result(detail=options.backend)
             flags = ["--backend", options.backend, *(["--simd", "avx2"] if options.avx2 else [])]
-            quadrel, spec = Quadrel(options.quadrel, flags, self.case, options.timeout), self.case.spec()
+            quadrel = Quadrel(options.quadrel, flags + _PRECISIONS[options.precision], self.case, options.timeout)
             entrants.append((QUADREL, quadrel))
             with self._guard(QUADREL):
-                if reason := disagreement(spec, quadrel.probe(len(spec["expected"]))):
-                    self._drop(QUADREL, Result("wrong", reason))
+                self._judge(QUADREL, quadrel.probe(len(self.case.spec()["expected"])))
         for _ in range(options.rounds):
             for name, entrant in entrants:
                 result = self.results[name]

@@ -27,6 +27,7 @@ class Peer:
     onnx: bool = False  # predicts only, from an export
     gpu: bool = False
     obeys_isa: bool = True  # keeps to the instructions that its environment names
+    precisions: tuple[str, ...] = ("f32",)
     keras_backend: str = "torch"
 
     def takes(self, case: Case) -> bool:
@@ -56,8 +57,8 @@ _ALL = (
     Peer("keras-jax", _python("keras_jax"), ("keras", "jax"), any_file=True, gpu=True, obeys_isa=False, keras_backend="jax"),
     Peer("keras-tf", _python("keras_tf"), ("keras", "tensorflow"), any_file=True, obeys_isa=False, keras_backend="tensorflow"),
     Peer("keras-torch", _python("keras_torch"), ("keras", "torch"), models=(), any_file=True, gpu=True),
-    Peer("onnxruntime", _python("onnx_runtime"), ("onnxruntime",), any_file=True, onnx=True, obeys_isa=False),
-    Peer("openvino", _python("open_vino"), ("openvino",), any_file=True, onnx=True),
+    Peer("onnxruntime", _python("onnx_runtime"), ("onnxruntime",), any_file=True, onnx=True, obeys_isa=False, precisions=("f32", "int8")),
+    Peer("openvino", _python("open_vino"), ("openvino",), any_file=True, onnx=True, precisions=("f32", "bf16")),
     Peer("candle", _rust("candle"), models=_CANDLE, obeys_isa=False),
     Peer("burn-cpu", _rust("burn-cpu"), obeys_isa=False),
     Peer("burn-wgpu", _rust("burn-wgpu"), gpu=True),

@@ -7,6 +7,8 @@ use quadrel_benches::{CASES, case_name};
 
 use crate::{bench, bytes, flops};
 
+type Ops = fn(&Tensor) -> Tensor;
+
 pub fn run(criterion: &mut Criterion) -> Result<()> {
     let hardware = Wgpu::is_hardware(&Wgpu::open(Options::default())?.adapter_info());
     let other = if hardware { Tuning::Software } else { Tuning::Hardware };
@@ -31,7 +33,6 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
         );
     });
 
-    type Ops = fn(&Tensor) -> Tensor;
     let eager: [(&str, usize, _, Ops); 4] = [
         ("add, 4x4", 4, None, |x| x + x),
         ("8 elementwise ops, 1024x1024", 1024, bytes(8 << 22), |x| {
@@ -51,6 +52,10 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
         }
     }
 
+    if hardware {
+        limits(criterion, &devices)?;
+    }
+
     for case @ (workload, rows, train) in CASES {
         // A software adapter takes seconds over each step of the others.
         let small = ["tabular", "mlp", "convnet"].contains(&workload.name);
@@ -58,6 +63,30 @@ pub fn run(criterion: &mut Criterion) -> Result<()> {
             let (mut model, batch) = (workload.build(device)?, workload.batch(rows)?);
             bench(criterion, &case_name(case), variant, None, |bencher| {
                 bencher.iter(|| batch.step(&mut model, train).expect("the batch is valid"));
+            });
+        }
+    }
+    Ok(())
+}
+
+/// What `benches/peers/cuda_limits.py` measures too. Several calls share each wait for the device.
+fn limits(criterion: &mut Criterion, devices: &[(&str, Device)]) -> Result<()> {
+    const SIDE: usize = 4096;
+    const CALLS: usize = 8;
+    let moved = bytes(CALLS * 2 * SIDE * SIDE * size_of::<f32>());
+    let cases: [(&str, _, Ops); 2] = [
+        ("matmul, 4096x4096", flops(CALLS * 2 * SIDE.pow(3)), |x| x.matmul(x)),
+        ("fused chain, 4096x4096", moved, |x| (0..4).fold(x.clone(), |y, _| (y * 0.5).relu())),
+    ];
+    for (name, work, ops) in cases {
+        for (variant, device) in devices {
+            let (x, marker) = (Rng::new(0, device)?.normal([SIDE, SIDE]), Tensor::zeros([8], device));
+            let function = traced(|[x]| Ok([ops(x)]));
+            bench(criterion, name, variant, work.clone(), |bencher| {
+                bencher.iter(|| {
+                    (0..CALLS).for_each(|_| drop(function.call([&x]).expect("the device works")));
+                    marker.to_vec::<f32>()
+                });
             });
         }
     }

@@ -29,7 +29,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
-use quadrel_graph::passes::{check_scatters_first, fold_into_kernels, mask_before_unpooling, rematerialize};
+use quadrel_graph::passes::{check_scatters_first, rematerialize, streamline_windows, widen};
 use quadrel_graph::{Backend, Buffer, Error, Graph, Op, Plan, Result, Source, Spec, Unary};
 
 use crate::memory::Block;
@@ -132,18 +132,25 @@ impl Backend for Cpu {
         true
     }
 
-    fn prepare(&self, mut graph: Graph) -> Result<Graph> {
+    fn prepare(&self, graph: Graph) -> Result<Graph> {
+        let mut graph = widen(&graph)?;
         if has(&graph, |op| matches!(op, Op::Conv(_) | Op::Unpool(_))) {
-            graph = conv::rewrite(&fold_into_kernels(&mask_before_unpooling(&graph)?)?, self.level)?;
+            graph = Cow::Owned(conv::rewrite(&streamline_windows(&graph)?, self.level)?);
+        }
+        if has(&graph, |op| op.factors().is_narrow()) {
+            graph = Cow::Owned(gemm::narrow_products(&graph, self.level)?);
         }
         let graph = gemm::pack_weights(&graph, self.level)?;
         if graph.updates().is_empty() { copy_small_weights(&graph) } else { Ok(graph) }
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {
-        let mut graph = Cow::Borrowed(graph);
+        let mut graph = widen(graph)?;
         if has(&graph, |op| matches!(op, Op::Conv(_) | Op::MaxPool { .. })) {
             graph = Cow::Owned(conv::pool_in_convolutions(&conv::rewrite(&graph, self.level)?)?);
+        }
+        if has(&graph, |op| op.factors().is_narrow()) {
+            graph = Cow::Owned(gemm::narrow_products(&graph, self.level)?);
         }
         if has(&graph, |op| matches!(op, Op::Scatter { .. })) {
             graph = Cow::Owned(check_scatters_first(&kernels::fuse_row_sums(&graph)?)?);

@@ -127,6 +127,7 @@ impl<'a> Lowering<'a> {
                 Special::Conv(ref packed) => unfused = conv::lower_packed(self, id, packed, kernel),
                 Special::WinogradKernel(tiling) => conv::lower_kernel(self, id, tiling),
                 Special::RowSums(_) => kernels::row_sums(self, id, kernel),
+                Special::Words(words) => words.lower(self, id),
             },
             Op::Reduce(op, ref axes) => kernels::reduce(self, id, op, axes.clone(), &kernel.chain),
             Op::Softmax { log } => kernels::softmax(self, id, log),

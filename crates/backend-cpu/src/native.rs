@@ -6,6 +6,7 @@ use std::sync::Arc;
 use quadrel_graph::{Conv, DType, Native, NativeOp, Op, Shape, Spec, Sweep, Sweeps};
 
 use crate::conv::Tiling;
+use crate::gemm::Words;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Special {
@@ -14,6 +15,7 @@ pub enum Special {
     WinogradKernel(Tiling),
     /// `[indices, updates]`: zeros of this shape, with each update added to the row that its index names, if there is one.
     RowSums(Shape),
+    Words(Words),
 }
 
 /// `[images, panels]`: a convolution that gives its output, by a kernel of this shape that has been packed.
@@ -66,15 +68,19 @@ impl NativeOp for Special {
             },
             Self::WinogradKernel(_) => "winograd_kernel",
             Self::RowSums(_) => "row_sums",
+            Self::Words(Words { dtype: DType::BF16, .. }) => "to_bf16_pairs",
+            Self::Words(_) => "to_i8_quads",
         }
     }
 
     fn infer(&self, inputs: &[&Spec]) -> Option<Spec> {
         let floats = |shape: Shape| Spec::new(shape, DType::F32);
         match (self, inputs) {
-            (Self::Conv(packed), &[images, panels]) if *panels == floats(packed.panels.clone()) => {
-                let Spec { shape, .. } =
-                    Op::Conv(packed.conv.clone()).infer(&[images, &floats(packed.kernel.clone())]).ok()?;
+            (Self::Words(words), [floats]) => words.infer(floats),
+            (Self::Conv(packed), &[images, panels]) if *panels == Spec::new(&packed.panels, images.dtype) => {
+                let Spec { shape, .. } = Op::Conv(packed.conv.clone())
+                    .infer(&[images, &Spec::new(&packed.kernel, images.dtype)])
+                    .ok()?;
                 Some(floats(
                     shape.splice(1..shape.rank() - 1, &packed.squares().lengths(|sweep| sweep.output)),
                 ))

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::thread;
 
 use futures_channel::oneshot;
-use quadrel_graph::{Error, Result, pieces};
+use quadrel_graph::{DType, Error, Result, pieces};
 use wgpu::{BufferAsyncError, SubmissionIndex};
 
 use crate::gpu::{Gpu, wait};
-use crate::layout::Form;
+use crate::layout::{Form, as_words};
 use crate::pool::{Image, Pool, Resource};
 use crate::resident::Resident;
 
@@ -18,6 +18,7 @@ const PIECE_BYTES: u64 = 64 << 20;
 /// Texels on their way to the host, in whichever layout they have.
 struct Transfer {
     form: Form,
+    stored_as: DType,
     submission: SubmissionIndex,
     pieces: Vec<Piece>,
     pool: Arc<Pool>,
@@ -75,7 +76,13 @@ impl Gpu {
             Piece { buffer, len, mapped }
         };
         let pieces = self.scoped(0, || Ok(staged.into_iter().map(map).collect()))?;
-        Ok(Transfer { form, submission, pieces, pool: Arc::clone(&self.pool) })
+        Ok(Transfer {
+            form,
+            stored_as: image.key.stored_as(),
+            submission,
+            pieces,
+            pool: Arc::clone(&self.pool),
+        })
     }
 }
 
@@ -109,7 +116,7 @@ impl Transfer {
         for Piece { buffer, len, mapped } in self.pieces {
             let Ok(Ok(())) = mapped.await else { return Err(Error::DeviceLost) };
             let view = buffer.get_mapped_range(..len).map_err(|_| Error::DeviceLost)?;
-            texels.extend_from_slice(bytemuck::cast_slice(&view));
+            texels.extend_from_slice(&as_words(&view, self.stored_as));
             drop(view);
             buffer.unmap();
             self.pool.keep_readable(buffer);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use quadrel_graph::DType;
+use quadrel_graph::{DType, Scalar};
 
 /// How many values a texel holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +31,7 @@ impl Layout {
         }
     }
 
-    /// The size of a texel. Every type takes 32 bits.
+    /// The size of a texel in a buffer, where every type takes 32 bits.
     pub(crate) fn bytes(self) -> usize {
         self.lanes() * size_of::<u32>()
     }
@@ -103,21 +103,23 @@ impl Form {
     }
 }
 
-/// Host elements, 32 bits each.
+/// Elements as shaders hold them, in 32 bits each.
 pub(crate) fn as_words(bytes: &[u8], dtype: DType) -> Cow<'_, [u32]> {
-    match dtype {
-        DType::Bool => bytes.iter().map(|&byte| u32::from(byte)).collect(),
-        DType::F32 | DType::I32 => match bytemuck::try_cast_slice(bytes) {
-            Ok(aligned) => Cow::Borrowed(aligned),
-            Err(_) => bytes.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect(),
-        },
+    let word = |bits: u32| Scalar::from_bits(bits, dtype).widened().bits();
+    match (dtype.size(), bytemuck::try_cast_slice(bytes)) {
+        (1, _) => bytes.iter().map(|&byte| word(byte.into())).collect(),
+        (2, _) => bytes.as_chunks().0.iter().map(|&half| word(u16::from_ne_bytes(half).into())).collect(),
+        (_, Ok(aligned)) => Cow::Borrowed(aligned),
+        (_, Err(_)) => bytes.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect(),
     }
 }
 
 /// The reverse of [`as_words`].
 pub(crate) fn as_bytes(words: &[u32], dtype: DType) -> Cow<'_, [u8]> {
-    match dtype {
-        DType::Bool => words.iter().map(|&word| u8::from(word != 0)).collect(),
-        DType::F32 | DType::I32 => Cow::Borrowed(bytemuck::cast_slice(words)),
+    let bits = |&word: &u32| Scalar::new(Scalar::from_bits(word, dtype.widened()).to_f64(), dtype).bits();
+    match dtype.size() {
+        1 => words.iter().map(|word| bits(word) as u8).collect(),
+        2 => words.iter().flat_map(|word| (bits(word) as u16).to_ne_bytes()).collect(),
+        _ => Cow::Borrowed(bytemuck::cast_slice(words)),
     }
 }

@@ -13,6 +13,7 @@ mod gpu;
 mod layout;
 mod listing;
 mod lower;
+mod narrow;
 mod options;
 mod pipelines;
 mod plan;
@@ -27,13 +28,14 @@ mod upload;
 use std::fmt;
 use std::sync::Arc;
 
-use quadrel_graph::passes::{fold_into_kernels, mask_before_unpooling};
+use quadrel_graph::passes::{streamline_windows, widen};
 use quadrel_graph::{Backend, Buffer, Graph, Op, Plan, Readback, Result, Spec};
 pub use wgpu;
 
 pub use crate::gpu::Counters;
 use crate::gpu::Gpu;
 pub use crate::layout::{Backing, Layout};
+use crate::narrow::narrow_factors;
 pub use crate::options::{Options, Packing, Tuning};
 use crate::plan::GpuPlan;
 use crate::resident::Resident;
@@ -97,7 +99,7 @@ impl Backend for Wgpu {
     }
 
     fn prepare(&self, graph: Graph) -> Result<Graph> {
-        fold_into_kernels(&mask_before_unpooling(&graph)?)
+        narrow_factors(&streamline_windows(&*widen(&graph)?)?)
     }
 
     fn compile(&self, graph: &Graph) -> Result<Arc<dyn Plan>> {

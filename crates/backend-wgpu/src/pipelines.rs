@@ -5,11 +5,11 @@ use std::sync::Arc;
 use quadrel_graph::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use wgpu::{BindingType, BufferBindingType, TextureSampleType, TextureViewDimension};
+use wgpu::{BindingType, BufferBindingType, TextureViewDimension};
 
 use crate::gpu::{Gpu, Turn};
 use crate::program::Source;
-use crate::shader::{Access, Through, assemble, holds_integers};
+use crate::shader::{Access, Through, assemble, sample_type};
 
 const MAX_PIPELINES: usize = 4096;
 
@@ -97,12 +97,7 @@ fn binding_type(Access { through, writes, .. }: Access) -> Option<BindingType> {
             view_dimension,
         },
         Through::Texture { format, .. } => {
-            let sample_type = if holds_integers(format) {
-                TextureSampleType::Sint
-            } else {
-                TextureSampleType::Float { filterable: false }
-            };
-            BindingType::Texture { sample_type, view_dimension, multisampled: false }
+            BindingType::Texture { sample_type: sample_type(format), view_dimension, multisampled: false }
         }
     })
 }

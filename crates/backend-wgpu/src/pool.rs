@@ -86,16 +86,34 @@ impl Key {
             return Ok(Self { layout: form.layout, format: None, size: [form.texels() as u32, 1] });
         };
         let format = match (form.layout, form.dtype) {
-            (Layout::Unpacked, DType::F32) => TextureFormat::R32Float,
+            // Narrower formats of one channel cannot be written everywhere.
+            (Layout::Unpacked, dtype) if dtype.is_float() => TextureFormat::R32Float,
+            (Layout::Unpacked, _) => TextureFormat::R32Sint,
             (Layout::Packed, DType::F32) => TextureFormat::Rgba32Float,
-            (Layout::Unpacked, DType::I32 | DType::Bool) => TextureFormat::R32Sint,
+            (Layout::Packed, DType::F16) => TextureFormat::Rgba16Float,
+            (Layout::Packed, DType::BF16) => TextureFormat::Rgba16Uint,
+            (Layout::Packed, DType::I8) => TextureFormat::Rgba8Sint,
             (Layout::Packed, DType::I32 | DType::Bool) => TextureFormat::Rgba32Sint,
         };
         Ok(Self { layout: form.layout, format: Some(format), size })
     }
 
+    /// The type that its lanes have in memory. `I32` stands for any 32 bits.
+    pub fn stored_as(self) -> DType {
+        match self.format {
+            Some(TextureFormat::Rgba16Float) => DType::F16,
+            Some(TextureFormat::Rgba16Uint) => DType::BF16,
+            Some(TextureFormat::Rgba8Sint) => DType::I8,
+            _ => DType::I32,
+        }
+    }
+
+    pub fn texel_bytes(self) -> usize {
+        self.layout.lanes() * self.stored_as().size()
+    }
+
     pub fn row_bytes(self) -> usize {
-        self.size[0] as usize * self.layout.bytes()
+        self.size[0] as usize * self.texel_bytes()
     }
 
     pub fn bytes(self) -> usize {

@@ -1,7 +1,7 @@
 //! Assembles a shader from a program's source and the way in which each tensor is reached.
 
 use quadrel_shaders::{access, library};
-use wgpu::TextureFormat;
+use wgpu::{TextureFormat, TextureSampleType};
 
 use crate::layout::Layout;
 use crate::pool::Key;
@@ -48,13 +48,19 @@ pub fn storage_format(format: TextureFormat) -> Option<&'static str> {
         TextureFormat::Rgba32Float => "rgba32float",
         TextureFormat::Rgba32Sint => "rgba32sint",
         TextureFormat::Rgba16Float => "rgba16float",
+        TextureFormat::Rgba16Uint => "rgba16uint",
+        TextureFormat::Rgba8Sint => "rgba8sint",
         TextureFormat::Rgba8Unorm => "rgba8unorm",
         _ => return None,
     })
 }
 
-pub fn holds_integers(format: TextureFormat) -> bool {
-    matches!(format, TextureFormat::R32Sint | TextureFormat::Rgba32Sint)
+/// What a shader reads from a format. Only `bf16` is unsigned, as the upper half of its `f32`.
+pub fn sample_type(format: TextureFormat) -> TextureSampleType {
+    match format.sample_type(None, None) {
+        Some(integers @ (TextureSampleType::Sint | TextureSampleType::Uint)) => integers,
+        _ => TextureSampleType::Float { filterable: false },
+    }
 }
 
 /// The `Params` that it declares are, in order: the texels of each uniform tensor; `zero` and
@@ -102,7 +108,13 @@ fn accessor(name: &str, binding: usize, Access { layout, through, writes }: Acce
     };
     let mut fill = |hole: &str, filling: &str| text = text.replace(hole, filling);
     if let Through::Texture { format, odd_width } = through {
-        fill("$scalar", if holds_integers(format) { "i32" } else { "f32" });
+        let (scalar, shift) = match sample_type(format) {
+            TextureSampleType::Sint => ("i32", "0u"),
+            TextureSampleType::Uint => ("u32", "16u"),
+            _ => ("f32", "0u"),
+        };
+        fill("$scalar", scalar);
+        fill("$shift", shift);
         fill("$format", storage_format(format).unwrap_or_default());
         fill("$coordinates", if odd_width { "by_dividing" } else { "by_shifting" });
     }

@@ -3,7 +3,7 @@ use quadrel_graph::{DType, Result, Spec, pieces};
 use crate::Packing;
 use crate::bounds::Bounds;
 use crate::gpu::{Gpu, Turn, wait};
-use crate::layout::{Form, Layout, as_words, columns_of};
+use crate::layout::{Form, Layout, as_bytes, as_words, columns_of};
 use crate::pool::{Image, Resource};
 use crate::resident::Resident;
 
@@ -25,8 +25,10 @@ impl Gpu {
             self.flush(&mut turn)?;
             let image = self.acquire(form)?;
             let texels = form.spread(&words, self.target.padding());
-            self.scoped(bytes.len(), || self.write(&mut turn, &image, bytemuck::cast_slice(&texels)))
-                .map(|()| image)
+            self.scoped(bytes.len(), || {
+                self.write(&mut turn, &image, &as_bytes(&texels, image.key.stored_as()))
+            })
+            .map(|()| image)
         });
         Ok(Resident {
             form,
@@ -58,7 +60,7 @@ impl Gpu {
                 Resource::Texture(texture, _) => {
                     let origin =
                         wgpu::Origin3d { y: (piece.start / row_bytes) as u32, ..wgpu::Origin3d::ZERO };
-                    let width = (piece.len().min(row_bytes) / image.key.layout.bytes()) as u32;
+                    let width = (piece.len().min(row_bytes) / image.key.texel_bytes()) as u32;
                     let size = wgpu::Extent3d {
                         width,
                         height: piece.len().div_ceil(row_bytes) as u32,

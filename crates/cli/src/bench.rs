@@ -10,7 +10,7 @@ use quadrel::{DType, Device, Model, Outputs, Tensors};
 use serde_json::json;
 
 use crate::backend::Backend;
-use crate::models::{self, Compile};
+use crate::models::{self, Compile, Precision};
 use crate::{Result, synthetic};
 
 /// Steps are timed in groups at least this long, so that reading the clock does not count.
@@ -43,6 +43,8 @@ pub struct Bench {
     backend: Backend,
     #[command(flatten)]
     compile: Compile,
+    #[command(flatten)]
+    precision: Precision,
 }
 
 fn seconds(text: &str) -> std::result::Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
@@ -57,7 +59,7 @@ impl Bench {
         } else {
             models::load(&self.model, false, &device)
         };
-        let mut model = load?;
+        let mut model = self.precision.apply(load?)?;
         let x = synthetic::inputs(&model, self.batch.get(), self.length.get())?;
         let y = self.train.then(|| synthetic::targets(&model, &x)).transpose()?;
 

@@ -8,7 +8,7 @@ use quadrel::callbacks::LambdaCallback;
 use crate::Result;
 use crate::backend::Backend;
 use crate::data::Inputs;
-use crate::models::{Compile, Format};
+use crate::models::{Compile, Format, Precision};
 
 #[derive(Args)]
 pub struct Fit {
@@ -41,12 +41,14 @@ pub struct Fit {
     inputs: Inputs,
     #[command(flatten)]
     compile: Compile,
+    #[command(flatten)]
+    precision: Precision,
 }
 
 impl Fit {
     pub fn run(self) -> Result {
         let format = Format::of(&self.output)?;
-        let mut model = self.compile.load(&self.model, &self.backend.open(false)?)?;
+        let mut model = self.precision.apply(self.compile.load(&self.model, &self.backend.open(false)?)?)?;
         self.seed.map_or(Ok(()), |seed| model.reseed(seed))?;
         let (x, y) = self.inputs.read_labelled(&model, &self.target)?;
         model

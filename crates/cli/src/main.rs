@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use quadrel::{Cpu, Device};
 
-use crate::models::Format;
+use crate::models::{Format, Precision};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -56,6 +56,8 @@ enum Command {
         /// Leave out the optimizer, the losses and the metrics
         #[arg(long)]
         no_compile: bool,
+        #[command(flatten)]
+        precision: Precision,
     },
     /// Times a prediction or a training step on random data, from host memory to host memory
     Bench(bench::Bench),
@@ -72,10 +74,10 @@ impl Command {
             }
             Self::Predict(predict) => predict.run(out),
             Self::Fit(fit) => fit.run(),
-            Self::Convert { model, output, no_compile } => {
+            Self::Convert { model, output, no_compile, precision } => {
                 let format = Format::of(&output)?;
                 let compile = !no_compile && format != Format::Safetensors;
-                format.save(&models::load(&model, compile, &cpu())?, &output)
+                format.save(&precision.apply(models::load(&model, compile, &cpu())?)?, &output)
             }
             Self::Bench(bench) => bench.run(out),
             Self::Devices => backend::list(out),

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use quadrel::formats::Safetensors;
 use quadrel::prelude::*;
 use quadrel::{Shape, Spec, Targets};
@@ -42,6 +43,33 @@ impl Compile {
             .optimizer()
             .ok_or_else(|| Error::file(path, "it was saved uncompiled; give it a --loss"))?;
         self.learning_rate.map_or(Ok(()), |rate| optimizer.set_learning_rate(rate))?;
+        Ok(model)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Precision")]
+pub struct Precision {
+    /// Give every layer this policy, in place of the one in the file
+    #[arg(long, value_parser = policies())]
+    policy: Option<Policy>,
+    /// Store dense, einsum, embedding and attention kernels in int8
+    #[arg(long)]
+    quantize: bool,
+}
+
+fn policies() -> impl TypedValueParser<Value = Policy> {
+    let all = [Policy::Float32, Policy::MixedFloat16, Policy::MixedBfloat16];
+    PossibleValuesParser::new(all.map(Policy::name))
+        .try_map(move |name| all.into_iter().find(|policy| policy.name() == name).ok_or("no such policy"))
+}
+
+impl Precision {
+    pub fn apply(&self, mut model: Model) -> Result<Model> {
+        self.policy.map_or(Ok(()), |policy| model.set_policy(policy))?;
+        if self.quantize {
+            model.quantize()?;
+        }
         Ok(model)
     }
 }

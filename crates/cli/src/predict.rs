@@ -7,9 +7,10 @@ use quadrel::data::Array;
 use quadrel::formats::npy;
 use quadrel::{DType, Error, Result as Computed, Tensor};
 
+use crate::Result;
 use crate::backend::Backend;
 use crate::data::Inputs;
-use crate::{Result, models};
+use crate::models::{self, Precision};
 
 #[derive(Args)]
 pub struct Predict {
@@ -25,11 +26,13 @@ pub struct Predict {
     backend: Backend,
     #[command(flatten)]
     inputs: Inputs,
+    #[command(flatten)]
+    precision: Precision,
 }
 
 impl Predict {
     pub fn run(self, out: &mut impl Write) -> Result {
-        let model = models::load(&self.model, false, &self.backend.open(false)?)?;
+        let model = self.precision.apply(models::load(&self.model, false, &self.backend.open(false)?)?)?;
         let samples = self.inputs.read(&model, &self.target)?;
         let outputs = model.predict_all(&samples.x)?;
         let Some(folder) = self.output else {
@@ -58,7 +61,10 @@ fn write_csv(outputs: &[Tensor], names: &[String], files: &[PathBuf], out: impl 
             (0..width).map(|index| if width == 1 { name.clone() } else { format!("{name}_{index}") }),
         );
     }
-    let outputs = outputs.iter().map(Array::from_tensor).collect::<Computed<Vec<_>>>()?;
+    let outputs = outputs
+        .iter()
+        .map(|it| Array::from_tensor(&it.cast(it.dtype().widened())))
+        .collect::<Computed<Vec<_>>>()?;
 
     let mut writer = csv::Writer::from_writer(BufWriter::new(out));
     let mut write = |cells: Vec<String>| {
@@ -74,10 +80,12 @@ fn write_csv(outputs: &[Tensor], names: &[String], files: &[PathBuf], out: impl 
             let width = output.shape().count() / rows;
             let range = row * width..(row + 1) * width;
             match output.dtype() {
-                DType::F32 => {
+                DType::F32 | DType::F16 | DType::BF16 => {
                     cells.extend(output.as_slice::<f32>()?[range].iter().map(|it| format!("{it:?}")))
                 }
-                DType::I32 => cells.extend(output.as_slice::<i32>()?[range].iter().map(i32::to_string)),
+                DType::I32 | DType::I8 => {
+                    cells.extend(output.as_slice::<i32>()?[range].iter().map(i32::to_string))
+                }
                 DType::Bool => {
                     cells.extend(output.as_slice::<bool>()?[range].iter().map(|&it| u8::from(it).to_string()))
                 }

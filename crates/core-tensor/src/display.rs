@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use quadrel_graph::{DType, Result};
 
 use crate::{Element, Tensor};
@@ -17,6 +19,9 @@ impl fmt::Display for Tensor {
         let precision = f.precision();
         let body = match self.dtype() {
             DType::F32 => self.render(|values: &[f32]| floats(values, precision)),
+            DType::F16 => self.render(|values: &[f16]| floats(&values.to_f32_vec(), precision)),
+            DType::BF16 => self.render(|values: &[bf16]| floats(&values.to_f32_vec(), precision)),
+            DType::I8 => self.render(|values: &[i8]| values.iter().map(i8::to_string).collect()),
             DType::I32 => self.render(|values: &[i32]| values.iter().map(i32::to_string).collect()),
             DType::Bool => self.render(|values: &[bool]| values.iter().map(bool::to_string).collect()),
         };

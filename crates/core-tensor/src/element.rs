@@ -1,6 +1,7 @@
+use half::{bf16, f16};
 use quadrel_graph::{DType, Error, Result, Scalar, Shape};
 
-/// A Rust type that a tensor can hold: `f32`, `i32` or `bool`.
+/// A Rust type that a tensor can hold: `f32`, [`f16`](struct@f16), [`bf16`], `i32`, `i8` or `bool`.
 pub trait Element: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Into<Scalar> + sealed::Sealed {
     /// The tensor type that it stands for.
     const DTYPE: DType;
@@ -43,7 +44,25 @@ macro_rules! elements {
         }
     )*};
 }
-elements!(f32: F32, i32: I32, bool: Bool);
+elements!(f32: F32, f16: F16, bf16: BF16, i32: I32, i8: I8, bool: Bool);
+
+/// Evaluates an expression with a name bound to the [`Element`] of a type: `with_element!(dtype, T => size_of::<T>())`.
+#[macro_export]
+macro_rules! with_element {
+    ($dtype:expr, $element:ident => $body:expr) => {
+        $crate::with_element!(
+            $dtype, $element => $body; F32 f32, F16 $crate::f16, BF16 $crate::bf16, I32 i32, I8 i8, Bool bool
+        )
+    };
+    ($dtype:expr, $element:ident => $body:expr; $($name:ident $type:ty),*) => {
+        match $dtype {
+            $($crate::DType::$name => {
+                type $element = $type;
+                $body
+            })*
+        }
+    };
+}
 
 macro_rules! sequences {
     ($(impl[$($generics:tt)*] $type:ty, $empty_len:expr;)*) => {$(

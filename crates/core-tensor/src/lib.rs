@@ -20,6 +20,7 @@ mod transfer;
 mod variable;
 mod workspace;
 
+pub use half::{bf16, f16};
 pub use quadrel_graph::{Backend, CellKind, DType, Error, Result, Shape, Spec, Squash};
 
 pub use crate::autodiff::{Differentiable, Tape, grad, value_and_grad};
@@ -29,7 +30,7 @@ pub use crate::element::{Data, Element};
 pub use crate::leak_check::LeakCheck;
 pub use crate::ops::{
     Attend, Axes, Interpolation, Operand, Padding, Position, Recurrence, Slice, Slices, Standardized, Window,
-    cell_step, split_gates,
+    cell_step, split_gates, with_factors,
 };
 pub use crate::random::Rng;
 pub use crate::tensor::{Outputs, Released, Tensor, TensorId};

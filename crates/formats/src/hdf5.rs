@@ -230,7 +230,10 @@ fn fill(group: &mut GroupBuilder, arrays: Paths<'_>) -> Result<()> {
         if let [("", value)] = inside[..] {
             let dataset = group.create_dataset(name);
             match value.dtype() {
-                DType::F32 => value.read(|values| _ = dataset.with_f32_data(values))?,
+                dtype if dtype.is_float() => {
+                    value.cast(DType::F32).read(|values| _ = dataset.with_f32_data(values))?
+                }
+                DType::I8 => value.read(|values| _ = dataset.with_i8_data(values))?,
                 _ => value.cast(DType::I32).read(|values| _ = dataset.with_i32_data(values))?,
             }
             dataset.with_shape(&value.shape().iter().map(|&len| len as u64).collect::<Vec<_>>());

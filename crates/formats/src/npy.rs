@@ -40,7 +40,12 @@ pub fn save(path: impl AsRef<Path>, array: &Array) -> Result<()> {
 pub fn write(mut writer: impl Write, array: &Array) -> Result<()> {
     let descr = match array.dtype() {
         DType::F32 => "<f4",
+        DType::F16 => "<f2",
+        DType::BF16 => {
+            return Err(Error::argument("array", "a type that NumPy has, such as f32", array.spec()));
+        }
         DType::I32 => "<i4",
+        DType::I8 => "|i1",
         DType::Bool => "|b1",
     };
     let shape: String = array.shape().iter().map(|len| format!("{len}, ")).collect();

@@ -1,9 +1,9 @@
-//! The number types of files, and how they become the three that tensors have.
+//! The number types of files, and how they become those that tensors have.
 
 use std::io::{self, Read, Write};
 
 use half::{bf16, f16};
-use quadrel_core_tensor::{DType, Error, Result, Shape};
+use quadrel_core_tensor::{DType, Element, Error, Result, Shape};
 use quadrel_train::data::Array;
 
 macro_rules! numbers {
@@ -21,7 +21,7 @@ macro_rules! numbers {
                 }
             }
 
-            /// The nearest type that tensors have.
+            /// The type that it is computed in.
             pub fn dtype(self) -> DType {
                 match self {
                     $(Self::$name => DType::$dtype,)*
@@ -67,17 +67,29 @@ impl Number {
         match dtype {
             DType::F32 => Array::from_slice(&self.map(bytes, |value| value as f32), shape),
             DType::Bool => Array::from_slice(&self.map(bytes, |value| value != 0.0), shape),
-            DType::I32 => {
-                let mut misfit = None;
-                let values = self.map(bytes, |value| {
-                    misfit = misfit.or((f64::from(value as i32) != value).then_some(value));
-                    value as i32
-                });
-                match misfit {
-                    Some(value) => Err(Error::other(format_args!("{value} is not an integer of 32 bits"))),
-                    None => Array::from_slice(&values, shape),
-                }
+            DType::F16 => Array::from_slice(&self.map(bytes, f16::from_f64), shape),
+            DType::BF16 => Array::from_slice(&self.map(bytes, bf16::from_f64), shape),
+            DType::I32 => self.exactly(bytes, shape, |value| value as i32),
+            DType::I8 => self.exactly(bytes, shape, |value| value as i8),
+        }
+    }
+
+    fn exactly<T: Element + Into<f64>>(
+        self,
+        bytes: &[u8],
+        shape: Shape,
+        convert: impl Fn(f64) -> T,
+    ) -> Result<Array> {
+        let mut misfit = None;
+        let values = self.map(bytes, |value| {
+            misfit = misfit.or((Into::<f64>::into(convert(value)) != value).then_some(value));
+            convert(value)
+        });
+        match misfit {
+            Some(value) => {
+                Err(Error::other(format_args!("{value} is not an integer of {} bits", 8 * size_of::<T>())))
             }
+            None => Array::from_slice(&values, shape),
         }
     }
 }
@@ -100,6 +112,9 @@ pub fn encode(array: &Array, to: &mut dyn Write) -> Result<()> {
     }
     Ok(match array.dtype() {
         DType::F32 => each(array.as_slice()?, to, f32::to_le_bytes),
+        DType::F16 => each(array.as_slice()?, to, f16::to_le_bytes),
+        DType::BF16 => each(array.as_slice()?, to, bf16::to_le_bytes),
+        DType::I8 => each(array.as_slice()?, to, i8::to_le_bytes),
         DType::I32 => each(array.as_slice()?, to, i32::to_le_bytes),
         DType::Bool => each(array.as_slice()?, to, |value: bool| [value.into()]),
     }?)

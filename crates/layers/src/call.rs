@@ -3,10 +3,12 @@ use std::sync::Arc;
 
 use quadrel_core_tensor::{
     DType, Device, Error, Outputs, Result, Rng, Shape, Tensor, Variable, checked, first_misuse, untraced,
+    with_factors,
 };
 
 use crate::masks::{Masks, renewed};
 use crate::pass::scalar_loss;
+use crate::quantization::Kernel;
 use crate::seeds::Seeds;
 use crate::{Arguments, Init, Layer, Module, Part, Randomness, Regularizer, Tensors, Weight};
 
@@ -26,6 +28,7 @@ pub(crate) struct Context<'a> {
     pub trainable: bool,
     /// False while a file is loaded, which will fill the weights itself.
     pub initializes: bool,
+    pub quantized: bool,
     pub seeds: Option<Arc<Seeds>>,
     /// `None` if nobody asked for them.
     pub losses: Option<&'a RefCell<Vec<Tensor>>>,
@@ -65,7 +68,7 @@ impl<'a> Call<'a> {
     /// The value of a weight, which is created on first use and must keep its shape. `init` is the default,
     /// for a weight with no [`initializer`](Weight::initializer) of its own.
     pub fn weight(&self, weight: &Weight, shape: impl Into<Shape>, init: Init) -> Result<Tensor> {
-        Ok(self.variable(weight, shape, init)?.value())
+        Ok(Kernel::of(weight, self.variable(weight, shape, init)?).floats())
     }
 
     /// Like [`weight`](Self::weight), for a module that assigns to it.
@@ -97,7 +100,8 @@ impl<'a> Call<'a> {
                     if !self.initializes() {
                         return Ok(weight.reserve(&needed, self.device()).share());
                     }
-                    Variable::new(&init.sample_with_fans(&needed, fans, self.draw_seed(), self.device())?)
+                    let sample = || init.sample_with_fans(&needed, fans, self.draw_seed(), self.device());
+                    Variable::new(&with_factors(DType::F32, sample)?)
                 })?;
                 weight.cell.variable.get_or_init(|| created)
             }
@@ -196,6 +200,10 @@ impl<'a> Call<'a> {
         self.context.initializes
     }
 
+    pub(crate) fn is_quantized(&self) -> bool {
+        self.context.quantized
+    }
+
     pub(crate) fn draw_seed(&self) -> u64 {
         Seeds::draw(self.context.seeds.as_deref())
     }
@@ -213,7 +221,7 @@ impl<'a> Call<'a> {
 
 impl Context<'_> {
     pub fn new(training: bool) -> Self {
-        Self { training, trainable: true, initializes: true, seeds: None, losses: None }
+        Self { training, trainable: true, initializes: true, quantized: false, seeds: None, losses: None }
     }
 
     /// Applies a layer. The caller's `masks` hold those of the inputs, and receive those of the outputs.
@@ -230,11 +238,16 @@ impl Context<'_> {
         let inner = Self {
             training: settings.training.or(arguments.training).unwrap_or(self.training),
             trainable: settings.trainable,
+            quantized: settings.quantized,
             seeds: settings.seeds.or_else(|| self.seeds.clone()),
             ..*self
         };
         let regularizer = settings.activity_regularizer.as_deref();
-        let run = |inputs: &[&Tensor]| inner.run(&*core.module, inputs, arguments, regularizer, masks);
+        let run = |inputs: &[&Tensor]| {
+            with_factors(settings.policy.factors(), || {
+                inner.run(&*core.module, inputs, arguments, regularizer, masks)
+            })
+        };
         let outputs = match &arguments.masks[..] {
             [] => run(inputs),
             positions => with_given_masks(inputs, positions, masks).and_then(|inputs| run(&inputs.list())),
@@ -260,6 +273,14 @@ impl Context<'_> {
             return Err(Error::argument("inputs", "at least one tensor", "none"));
         }
         inputs.iter().try_for_each(|input| input.check())?;
+        if inputs.iter().any(|input| input.dtype().is_narrow()) {
+            let wide: Outputs = inputs.iter().map(|input| input.cast(input.dtype().widened())).collect();
+            for (input, wide) in inputs.iter().zip(&wide) {
+                let mask = masks.borrow().of(input).cloned();
+                masks.borrow_mut().attach(wide, mask)?;
+            }
+            return self.run(module, &wide.list(), arguments, activity_regularizer, masks);
+        }
         let mut call = Call {
             module,
             inputs,

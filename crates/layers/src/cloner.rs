@@ -16,6 +16,7 @@ pub struct Cloner {
     weights: FxHashMap<usize, [Weight; 2]>,
     copier: Copier,
     values: Values,
+    quantizes: bool,
 }
 
 /// What the copies' weights hold. Generators and states are copied only with `Copied`, and otherwise start anew.
@@ -49,6 +50,11 @@ impl Cloner {
     pub fn replacing(mut self, weight: &Weight, other: &Weight) -> Self {
         self.weights.insert(weight.address(), [weight.share(), other.share()]);
         self
+    }
+
+    /// Makes int8 of the kernels that can be quantized, as `Model::quantize` does.
+    pub fn quantizing(self) -> Self {
+        Self { quantizes: true, ..self }
     }
 
     /// Puts the copies on another device.
@@ -91,14 +97,31 @@ impl Cloner {
 
     /// The copy of a weight.
     pub fn weight(&mut self, weight: &Weight) -> Weight {
-        let [_, copy] = self.weights.entry(weight.address()).or_insert_with(|| {
-            let variable = weight
-                .variable()
-                .filter(|_| self.values == Values::Copied)
-                .map(|variable| self.copier.variable(variable));
-            [weight.share(), Weight::with(variable, weight.cell.learned)]
-        });
-        weight.with_cell(Arc::clone(&copy.cell))
+        if !self.weights.contains_key(&weight.address()) {
+            let copy = self.first_copy(weight);
+            self.weights.insert(weight.address(), [weight.share(), copy]);
+        }
+        weight.with_cell(Arc::clone(&self.weights[&weight.address()][1].cell))
+    }
+
+    fn first_copy(&mut self, weight: &Weight) -> Weight {
+        let (cell, built) = (&weight.cell, weight.variable().filter(|_| self.values == Values::Copied));
+        let Some(variable) = built else { return Weight::with(None, cell.learned) };
+        let encoded =
+            cell.scaling.get().filter(|_| self.quantizes && !weight.is_quantized()).and_then(|scaling| {
+                scaling
+                    .encode(&self.tensor(&variable.value()))
+                    .map_err(|error| self.copier.failure = Some(error))
+                    .ok()
+            });
+        let (variable, scales) = match encoded {
+            Some([codes, scales]) => (codes, Some(Weight::with(Some(scales), false))),
+            None => (self.variable(variable), cell.scales.get().map(|scales| self.weight(scales))),
+        };
+        let copy = Weight::with(Some(variable), cell.learned);
+        cell.scaling.get().inspect(|&scaling| _ = copy.cell.scaling.set(scaling.clone()));
+        scales.into_iter().for_each(|scales| _ = copy.cell.scales.set(scales));
+        copy
     }
 
     /// The copy of a generator.

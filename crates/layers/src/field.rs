@@ -36,7 +36,18 @@ macro_rules! parts {
         }
     )*};
 }
-parts!(Weight: weight, Randomness: randomness, State: state, Layer: layer);
+parts!(Randomness: randomness, State: state, Layer: layer);
+
+impl Field for Weight {
+    fn visit_as(&self, name: &str, visitor: &mut Visitor<'_>) {
+        visitor(name, Part::Weight(self));
+        self.cell.scales.get().inspect(|scales| visitor(&format!("{name}_scale"), Part::Weight(scales)));
+    }
+
+    fn clone_field(&self, cloner: &mut Cloner) -> Self {
+        cloner.weight(self)
+    }
+}
 
 /// Lets the derive copy these types, which hold no weights.
 macro_rules! plain {

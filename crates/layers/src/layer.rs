@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::call::{Context, single};
 use crate::seeds::Seeds;
-use crate::{Arguments, Cloner, Config, Module, Regularizer, SeedPosition, Tensors};
+use crate::{Arguments, Cloner, Config, Module, Policy, Regularizer, SeedPosition, Tensors};
 
 /// One owner's handle to a module, which any number of models may share.
 ///
@@ -34,11 +34,14 @@ pub(crate) struct Core {
     revision: Revision,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
     pub trainable: bool,
     /// Overrides the call's flag.
     pub training: Option<bool>,
+    pub policy: Policy,
+    /// Whether a file will fill its kernels with int8 codes.
+    pub quantized: bool,
     pub seeds: Option<Arc<Seeds>>,
     pub activity_regularizer: Option<Arc<dyn Regularizer>>,
 }
@@ -211,7 +214,7 @@ impl Layer {
     pub(crate) fn copied_core(core: &Core, cloner: &mut Cloner) -> Arc<Core> {
         let settings = core.settings();
         let seeds = settings.seeds.as_deref().cloned().map(Arc::new);
-        Core::new(core.module.clone_with(cloner), Settings { seeds, ..settings })
+        Core::new(core.module.clone_with(cloner), Settings { seeds, quantized: false, ..settings })
     }
 }
 
@@ -243,7 +246,7 @@ impl From<Box<dyn Module>> for Layer {
         if let Some(layer) = module.as_layer() {
             return layer.share();
         }
-        let settings = Settings { trainable: true, training: None, seeds: None, activity_regularizer: None };
+        let settings = Settings { trainable: true, ..Settings::default() };
         Self {
             name: None,
             name_is_given: false,
@@ -277,6 +280,14 @@ pub trait IntoLayer: Into<Layer> {
     fn seeded(self, seed: u64) -> Layer {
         self.into()
             .edited(|settings| settings.seeds = Some(Arc::new(Seeds::at(SeedPosition { seed, words: 0 }))))
+    }
+
+    /// Gives it, and the layers that are inside it so far, this [`Policy`].
+    fn with_policy(self, policy: Policy) -> Layer {
+        let layer = self.into();
+        // A disposed layer says so when it is used.
+        _ = layer.set_policy(policy);
+        layer
     }
 
     /// Adds this penalty on each of its outputs to the loss, divided by the batch size.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use quadrel_core_tensor::{Error, Result, Tensor, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::layer::Settings;
 use crate::{IntoLayer, Layer, LayerId, Part, Regularizer, Visitor, Weight};
 
 /// A weight that has been built, as a layer or a model lists it.
@@ -76,7 +77,7 @@ impl Layer {
                 weights.push(NamedWeight {
                     path: path.into(),
                     variable: variable.share(),
-                    trainable: weight.cell.learned,
+                    trainable: weight.is_learned(),
                     regularizer: None,
                 });
                 weights.len() - 1
@@ -167,10 +168,14 @@ impl Layer {
     /// Freezes or unfreezes this layer and all inside it, in every model that shares them. It takes effect at
     /// once, with no need to compile again.
     pub fn set_trainable(&self, trainable: bool) -> Result<()> {
-        self.set_own_trainable(trainable)?;
+        self.edit_all("set_trainable", |settings| settings.trainable = trainable)
+    }
+
+    pub(crate) fn edit_all(&self, call: &'static str, edit: impl Fn(&mut Settings)) -> Result<()> {
+        self.core(call)?.edit(&edit);
         self.walk(&mut |_, _, part| {
             if let Part::Layer(Layer { core: Some(core), .. }) = part {
-                core.edit(|settings| settings.trainable = trainable);
+                core.edit(&edit);
             }
         });
         Ok(())

@@ -2,6 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use quadrel_core_tensor::{DType, Device, Result, Rng, Shape, Spec, Tensor, Variable};
 
+use crate::quantization::Scaling;
 use crate::{Config, Configurable, Constraint, Init, Regularizer};
 
 /// A module's weight. It starts empty, and [`Call::weight`](crate::Call::weight) fills it on first use.
@@ -19,6 +20,10 @@ pub struct Weight {
 pub(crate) struct WeightCell {
     pub variable: OnceLock<Variable>,
     pub learned: bool,
+    /// Set by the first layer that can use it quantized.
+    pub scaling: OnceLock<Scaling>,
+    /// Present if it is quantized.
+    pub scales: OnceLock<Weight>,
 }
 
 /// A weight that optimizers update.
@@ -74,9 +79,21 @@ impl Weight {
         self.cell.variable.get()
     }
 
-    /// False for one made by [`non_trainable`](Self::non_trainable).
+    /// False for one made by [`non_trainable`](Self::non_trainable), or quantized.
     pub fn is_learned(&self) -> bool {
-        self.cell.learned
+        self.cell.learned && !self.is_quantized()
+    }
+
+    /// Whether its variable holds `i8` codes. Its layer then lists their scales after it, as `{name}_scale`.
+    pub fn is_quantized(&self) -> bool {
+        self.cell.scales.get().is_some()
+    }
+
+    /// Like [`reserve`](Self::reserve), as a quantized one.
+    pub(crate) fn reserve_codes(&self, shape: &Shape, device: &Device) {
+        let Some(scaling) = self.cell.scaling.get() else { return };
+        self.cell.scales.get_or_init(Self::non_trainable).reserve(&scaling.shape, device);
+        self.cell.variable.get_or_init(|| Variable::unfilled(Spec::new(shape, DType::I8), device));
     }
 
     /// Builds it with this shape and no value, unless it is built. The value must be assigned before it is used.
@@ -85,7 +102,9 @@ impl Weight {
     }
 
     pub(crate) fn with(variable: Option<Variable>, learned: bool) -> Self {
-        let cell = WeightCell { variable: variable.map(OnceLock::from).unwrap_or_default(), learned };
+        let (variable, (scaling, scales)) =
+            (variable.map(OnceLock::from).unwrap_or_default(), Default::default());
+        let cell = WeightCell { variable, learned, scaling, scales };
         Self { cell: Arc::new(cell), initializer: None, regularizer: None, constraint: None }
     }
 

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use quadrel_core_tensor::{Device, Error, Outputs, Replayer, Result, Variable};
+use quadrel_core_tensor::{DType, Device, Error, Outputs, Replayer, Result, Variable};
 use quadrel_layers::{Call, Cloner, Disposal, Forward, IntoLayer, Layer, Module, Part, Visitor};
 use quadrel_train::Objectives;
 use quadrel_train::optimizers::Optimizer;
@@ -109,6 +109,29 @@ impl Model {
         let mut cloner = Cloner::default().onto(device);
         let moved = self.clone_by(&mut cloner);
         cloner.finish().map(|()| moved)
+    }
+
+    /// Stores the kernels of its dense, einsum, embedding and multi-head attention layers in int8, as Keras's
+    /// `quantize("int8")` does. Those no longer train. It gets layers of its own, so a model that shared one keeps its floats.
+    pub fn quantize(&mut self) -> Result<()> {
+        self.ensure_usable("quantize")?;
+        let mut cloner = Cloner::default().quantizing();
+        let quantized = self.clone_by(&mut cloner);
+        cloner.finish()?;
+        let (codes, floats): (Vec<_>, _) = quantized
+            .weights()
+            .into_iter()
+            .map(|it| it.variable)
+            .partition(|it| it.spec().dtype == DType::I8);
+        if codes.is_empty() {
+            return Err(Error::op(
+                "quantize",
+                "the model has no dense, einsum, embedding or attention layer that is built",
+            ));
+        }
+        quantized.optimizer().inspect(|optimizer| optimizer.retain(floats.iter().map(Variable::id)));
+        *self = quantized;
+        Ok(())
     }
 
     /// Disposes the model, and frees the memory that no other model shares: its weights, its optimizer's

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use quadrel_core_tensor::{DType, Error, Outputs, Result, Tape, Tensor};
-use quadrel_layers::{Pass, Tensors};
+use quadrel_layers::{Pass, Policy, Tensors};
 use quadrel_train::losses::Reduction;
 use quadrel_train::metrics::{Metric, Mode};
-use quadrel_train::optimizers::Optimizer;
+use quadrel_train::optimizers::{LossScaling, Optimizer};
 use quadrel_train::{Objective, Weighting};
 
 use crate::batches::Layout;
@@ -46,7 +46,7 @@ pub fn train(step: &mut BatchStep<'_>) -> Result<Tensor> {
     let tape = Tape::start();
     let loss = step.measure(&step.model.pass(step.x, true)?, step.y)?;
     let weights = step.model.trainable_weights();
-    step.optimizer.apply(&weights, &tape.gradients(&loss, weights.iter().map(|(_, weight)| weight))?)?;
+    step.optimizer.apply(&weights, &step.optimizer.gradients(tape, &loss, &weights)?)?;
     Ok(loss)
 }
 
@@ -66,6 +66,9 @@ impl<'a> BatchStep<'a> {
     ) -> Result<(Outputs, Findings)> {
         let (training, [x, y, sample_weight]) = (model.training("step")?, layout.split(batch));
         let (optimizer, findings, measures) = (&training.optimizer, Findings::default(), Outputs::new());
+        if model.uses_policy(Policy::MixedFloat16) && optimizer.loss_scaling().is_none() {
+            optimizer.set_loss_scaling(LossScaling::default())?;
+        }
         let mut step = Self { model, optimizer, x, y, sample_weight, training, findings, measures };
         let loss = function(&mut step)?;
         step.measures.insert(0, loss.cast(DType::F32).mean(..));

@@ -118,11 +118,9 @@ impl Runner {
     /// One step, as one program. It gives the loss and then the measures of its [`figures`](Findings::figures).
     #[inline]
     pub fn run(&self, model: &Model, samples: &Samples<&Tensor>) -> Result<Outputs> {
-        // Programs are told apart by their arguments' specs, which do not say where the targets begin.
-        if self.known.lock().0 != samples.layout {
-            self.replayer.clear();
-        }
-        self.replayer.call(&samples.tensors, |batch| {
+        // The arguments' specs do not say where the targets begin.
+        let Layout { inputs, targets } = samples.layout;
+        self.replayer.call_variant((inputs as u64) << 32 | targets as u64, &samples.tensors, |batch| {
             let (measures, findings) = BatchStep::run(model, batch, samples.layout, &*self.function)?;
             self.check_targets(samples, findings.targets.iter().copied())?;
             *self.known.lock() = (samples.layout, Arc::new(findings));
@@ -181,8 +179,9 @@ impl Runner {
     fn on_batch(&self, model: &Model, parts: [&[&Tensor]; 3]) -> Result<Logs> {
         let samples = Samples::new(parts, model.device())?;
         // The model may have gained classes since the last trace.
-        let checked =
-            self.check_targets(&samples, self.findings().targets.iter().map(|it| it.without_count()));
+        let (layout, findings) = self.known.lock().clone();
+        let known = findings.targets.iter().filter(|_| layout == samples.layout);
+        let checked = self.check_targets(&samples, known.map(|it| it.without_count()));
         match checked.and_then(|()| self.run(model, &samples)) {
             Ok(measures) if measures.len() == 1 => logs_of(&measures, &[]),
             Ok(measures) => logs_of(&measures, &self.findings().figures),

@@ -124,8 +124,8 @@ pub mod prelude {
     pub use crate::schedules::*;
     pub use crate::{
         Arguments, Call, Cloner, Config, Configurable, DType, Device, Error, Forward, Init, Input, IntoLayer,
-        Layer, Model, Module, NO_TARGETS, Objective, Options, Outputs, Randomness, Result, Rng, Sequential,
-        Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad, traced, value_and_grad,
+        Layer, Model, Module, NO_TARGETS, Objective, Options, Outputs, Policy, Randomness, Result, Rng,
+        Sequential, Slice, Symbol, Tape, Tensor, Variable, Weight, checked, grad, traced, value_and_grad,
     };
     pub use crate::{default_device, defaults::*};
 }
@@ -147,6 +147,8 @@ mod manual {
     struct Training;
     #[doc = include_str!("../../../docs/data.md")]
     struct Data;
+    #[doc = include_str!("../../../docs/precision.md")]
+    struct Precision;
     #[doc = include_str!("../../../docs/memory.md")]
     struct Memory;
     #[doc = include_str!("../../../docs/sequences.md")]

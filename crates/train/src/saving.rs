@@ -2,6 +2,7 @@
 
 use quadrel_core_tensor::Result;
 
+pub use crate::optimizers::loss_scaling::Scaler;
 pub use crate::optimizers::settings::Settings;
 pub use crate::optimizers::state::{Kept, Scalars};
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use quadrel_core_tensor::{DType, Error, Result, Shape, Tensor};
+use quadrel_core_tensor::{DType, Error, Result, Shape, Tensor, with_element};
 
 use crate::data::Array;
 
@@ -27,21 +27,18 @@ impl Targets {
     /// Checks every value, and names the row of the first that is wrong.
     #[inline]
     pub fn check(self, y: &Tensor) -> Result<()> {
-        match y.dtype() {
-            _ if self == Self::Any => Ok(()),
-            DType::F32 => y.read(|values| self.check_values::<f32>(values, y.shape()))?,
-            DType::I32 => y.read(|values| self.check_values::<i32>(values, y.shape()))?,
-            DType::Bool => Ok(()),
+        if self == Self::Any || y.dtype() == DType::Bool {
+            return Ok(());
         }
+        with_element!(y.dtype(), T => y.read(|values| self.check_values::<T>(values, y.shape()))?)
     }
 
     /// Like [`check`](Self::check), for targets that are still on the host.
     pub fn check_array(self, y: &Array) -> Result<()> {
-        match y.dtype() {
-            DType::F32 if self != Self::Any => self.check_values::<f32>(y.as_slice()?, y.shape()),
-            DType::I32 if self != Self::Any => self.check_values::<i32>(y.as_slice()?, y.shape()),
-            _ => Ok(()),
+        if self == Self::Any {
+            return Ok(());
         }
+        with_element!(y.dtype(), T => self.check_values::<T>(y.as_slice()?, y.shape()))
     }
 
     /// What holds however many classes there are.

@@ -36,8 +36,10 @@ pub fn built() -> Result {
             if embeds { Optimizer::new(SGD::new(0.1).momentum(0.9)) } else { Adam::new(0.01).into() };
         model.compile(optimizer, MeanSquaredError::new())?;
         model.train_on_batch(&x, &targets)?;
+        // Under a mixed policy Keras rounds every result, and Quadrel only factors.
+        let atol = if model.uses_policy(Policy::MixedFloat16) { 5e-3 } else { 1e-4 };
         let (tolerance, fit) =
-            (Some(Tolerance { atol: 1e-4, rtol: 1e-3 }), trains.then_some(Fit { epochs: 2, batch_size: 4 }));
+            (Some(Tolerance { atol, rtol: 1e-3 }), trains.then_some(Fit { epochs: 2, batch_size: 4 }));
         export(
             &root.join(name),
             model,
@@ -48,9 +50,10 @@ pub fn built() -> Result {
     script("check", &root)
 }
 
-pub fn applications() -> Result {
-    let root = scratch("applications")?;
-    script("applications", &root)?;
+/// Checks the cases that this command of the script writes.
+pub fn written(command: &str) -> Result {
+    let root = scratch(command)?;
+    script(command, &root)?;
     conformance::run(&root, Backend::Cpu, None)
 }
 

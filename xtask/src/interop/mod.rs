@@ -19,6 +19,8 @@ pub enum Part {
     Built,
     /// We open one model of each family of `keras.applications`.
     Applications,
+    /// We open Keras's quantized and mixed-precision models.
+    Precision,
     /// TF.js opens our export of each TF.js case.
     Tfjs,
 }
@@ -27,7 +29,8 @@ pub fn run(corpus: Option<&Path>, only: Option<Part>) -> Result {
     let run = |part: &Part| match (part, corpus) {
         (Part::Keras, Some(corpus)) => keras::corpus(corpus),
         (Part::Built, _) => keras::built(),
-        (Part::Applications, _) => keras::applications(),
+        (Part::Applications, _) => keras::written("applications"),
+        (Part::Precision, _) => keras::written("precision"),
         (Part::Tfjs, Some(corpus)) => tfjs::corpus(corpus),
         (_, None) if only.is_some() => Err("this part needs a corpus".into()),
         (_, None) => Ok(()),

@@ -127,6 +127,12 @@ pub fn all(device: &Device) -> Result<Vec<Built>> {
     let kernel = Weight::default();
     let tied = chain().input([3]).add(Dense::new(3).kernel(kernel.share())).add(Dense::new(3).kernel(kernel));
     let legacy = chain().input([3]).add(Dense::new(3).activation(LegacyHardSigmoid));
+    let mixed = chain().input([3]).add(Dense::new(4).activation(Tanh)).add(Dense::new(2));
+    mixed.set_policy(Policy::MixedFloat16)?;
+    let einsum = EinsumDense::new("abc,ecd->abde", [None, Some(2), Some(3)]).bias_axes("e");
+    let mut int8 = chain().input_of([5], DType::I32).add(Embedding::new(9, 4)).add(einsum).add(Dense::new(2));
+    let mut int8_attention = graph(|g| g.input([4, 3]).apply(MultiHeadAttention::new(2, 3)))?;
+    [&mut *int8, &mut int8_attention].into_iter().try_for_each(Model::quantize)?;
 
     Ok(vec![
         built("dense", dense.into(), vec![normal(&[3])]),
@@ -142,6 +148,9 @@ pub fn all(device: &Device) -> Result<Vec<Built>> {
         built("transformer", transformer, vec![tokens()]),
         built("translator", translator, vec![tokens(), tokens()]),
         built("pinned", pinned, vec![normal(&[3])]),
+        built("mixed", mixed.into(), vec![normal(&[3])]),
+        built("int8", int8.into(), vec![tokens()]),
+        predicting("int8_attention", int8_attention, vec![normal(&[4, 3])]),
         refused("tied", tied.into(), vec![normal(&[3])], "quadrel>Dense"),
         refused("legacy", legacy.into(), vec![normal(&[3])], "quadrel>legacy_hard_sigmoid"),
     ])

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::interpret::{Instruction, ROWS, interpret};
 use super::stage::{Origin, SLACK, Staged};
-use super::{BLOCK, Chain, MAX_SLOTS, Repeated, Slot, functions};
+use super::{BLOCK, Chain, MAX_SLOTS, Repeated, Slot, functions, narrow};
 use crate::kernels;
 use crate::lower::Lowering;
 use crate::plan::Place;
@@ -62,10 +62,10 @@ impl<'a, 'b> Compiler<'a, 'b> {
             _ => {
                 let regular =
                     operand.layout.is_contiguous() || is_scalar(&operand) || is_row(&operand, columns);
-                regular && lowering.dtype(operand.node) != DType::Bool
+                regular && is_word(lowering.dtype(operand.node))
             }
         };
-        let writable = stored.iter().all(|&id| lowering.dtype(id) != DType::Bool);
+        let writable = stored.iter().all(|&id| is_word(lowering.dtype(id)));
         writable && nodes.iter().flat_map(|&id| lowering.views.operands(id)).all(readable)
     }
 
@@ -145,10 +145,8 @@ impl<'a, 'b> Compiler<'a, 'b> {
     }
 
     fn store(&mut self, to: Place, dtype: DType) -> u8 {
-        let slot = match dtype {
-            DType::Bool => Slot::Bools(to, self.scratch(BLOCK)),
-            DType::F32 | DType::I32 => Slot::Dense(to),
-        };
+        let slot =
+            if is_word(dtype) { Slot::Dense(to) } else { Slot::Narrow(to, dtype, self.scratch(BLOCK)) };
         let slot = self.add(slot);
         self.code.push(Instruction::Store(slot));
         slot
@@ -180,12 +178,11 @@ impl<'a, 'b> Compiler<'a, 'b> {
 
     fn outside(&mut self, operand: &Operand) -> Slot {
         let origin = match (&self.lowering.graph[operand.node].op, self.lowering.dtype(operand.node)) {
-            (Op::Fill(value, _), dtype) => {
-                let bits = if dtype == DType::Bool { (value.bits() as f32).to_bits() } else { value.bits() };
-                return Slot::Constant(Box::new(Repeated([bits; MAX_WIDTH])));
+            (&Op::Fill(value, _), _) => {
+                return Slot::Constant(Box::new(Repeated([narrow::word(value); MAX_WIDTH])));
             }
             (Op::Iota(_), _) => Origin::Iota,
-            (_, DType::Bool) => Origin::Bools(self.lowering.home(operand.node)),
+            (_, dtype) if !is_word(dtype) => Origin::Narrow(self.lowering.home(operand.node), dtype),
             _ if operand.layout.is_contiguous() || kernels::transposes(self.lowering, operand) => {
                 return Slot::Dense(self.lowering.dense(operand));
             }
@@ -267,13 +264,13 @@ impl<'a, 'b> Compiler<'a, 'b> {
         });
         let traffic = slots.iter().map(|slot| match slot {
             Slot::Dense(_) => 2,
-            Slot::Staged(..) | Slot::Bools(..) => 6,
+            Slot::Staged(..) | Slot::Narrow(..) => 6,
             _ => 0,
         });
         Chain {
             cost: arithmetic.sum::<usize>() * 16 / level.lanes() + traffic.sum::<usize>(),
             staged: slots.iter().any(|slot| {
-                matches!(slot, Slot::Staged(..) | Slot::Bools(..) | Slot::Periodic { stride: 1.., .. })
+                matches!(slot, Slot::Staged(..) | Slot::Narrow(..) | Slot::Periodic { stride: 1.., .. })
             }),
             interpreter: with_isa!(level, S => interpret::<S>),
             width: level.width(),
@@ -282,6 +279,10 @@ impl<'a, 'b> Compiler<'a, 'b> {
             scratch_bytes,
         }
     }
+}
+
+fn is_word(dtype: DType) -> bool {
+    dtype.size() == size_of::<f32>()
 }
 
 fn is_scalar(operand: &Operand) -> bool {

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use quadrel_graph::{Binary, Compare, DType, Unary};
 
 use super::interpret::{Function, Instruction};
+use super::narrow;
 use crate::simd::{Isa, math, wide_math};
 
 /// A [`Function`] from an expression over vectors of one lane type.
@@ -84,14 +85,18 @@ pub fn unary<S: Isa>(op: Unary, dtype: DType) -> Option<Instruction> {
 
 /// `None` if the accumulator stays as it is.
 pub fn cast<S: Isa>(from: DType, to: DType) -> Option<Instruction> {
-    let function = match (from, to) {
+    let function = match (from.widened(), to) {
         (DType::F32 | DType::Bool, DType::F32) | (DType::I32, DType::I32) | (DType::Bool, DType::Bool) => {
             return None;
         }
+        (DType::F32, DType::F16) => narrow::round_to_f16,
+        (DType::F32, DType::BF16) => vectors!(f32s, |_, a| math::round_to_bf16::<S>(a)),
+        (DType::I32, DType::I8) => vectors!(i32s, |_, a| a.min(i32::from(i8::MAX)).max(i32::from(i8::MIN))),
         (DType::F32 | DType::Bool, DType::I32) => vectors!(f32s, |_, a| a.to_int_precise::<S::i32s>()),
         (DType::I32, DType::F32) => vectors!(i32s, |_, a| a.to_float::<S::f32s>()),
         (DType::F32, DType::Bool) => vectors!(f32s, |simd, a| truth(simd, a.simd_ne(0.0))),
         (DType::I32, DType::Bool) => vectors!(i32s, |simd, a| truth(simd, a.simd_ne(0))),
+        _ => unreachable!("`widen` casts {from} to {to} in steps"),
     };
     Some(Instruction::Call(function, None))
 }

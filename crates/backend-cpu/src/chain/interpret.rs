@@ -108,6 +108,11 @@ pub unsafe fn interpret<S: Isa>(code: &[Instruction], streams: *const Stream, ex
     }
 }
 
+/// Room for the accumulator, in which no vector straddles two cache lines.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Spill<const R: usize>([[f32; MAX_WIDTH]; R]);
+
 /// `R` rows from `row` on, which may be `NARROW`er than the registers.
 #[derive(Clone, Copy)]
 struct Tile<S, const R: usize, const NARROW: bool> {
@@ -123,7 +128,7 @@ impl<S: Isa, const R: usize, const NARROW: bool> Tile<S, R, NARROW> {
         let simd = self.simd;
         let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
         let mut tile = [[zero; MAX_VECTORS]; R];
-        let mut spilled = [MaybeUninit::<[[f32; MAX_WIDTH]; R]>::uninit(); 2];
+        let mut spilled = [MaybeUninit::<Spill<R>>::uninit(); 2];
         // Narrow rows are spilled closer together, each over the unused end of the one before.
         let spilled_row = if NARROW { self.columns.next_multiple_of(S::LANES) } else { S::WIDTH };
         let spill = spilled.each_mut().map(|area| Stream::tile(area.as_mut_ptr().cast(), spilled_row));

@@ -1,18 +1,21 @@
 //! Fused elementwise chains.
 //!
 //! A chain is compiled to code for an accumulator machine whose accumulator is a tile of vector registers.
-//! The machine sees only rows of 32-bit elements, with a bool as 0.0 or 1.0; [`Slot`]s present memory that way.
+//! The machine sees only rows of 32-bit elements, with narrow types widened and a bool as 0.0 or 1.0; [`Slot`]s
+//! present memory that way.
 
 mod compile;
 mod functions;
 mod interpret;
+mod narrow;
 mod stage;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::slice;
 
 use quadrel_graph::passes::Operand;
-use quadrel_graph::{NodeId, Op, Unary, pieces};
+use quadrel_graph::{DType, NodeId, Op, Unary, pieces};
 
 pub use self::compile::{Compiler, Mode, is_row};
 pub use self::interpret::Stream;
@@ -49,8 +52,8 @@ enum Slot {
     Scalar(Place, usize),
     /// Anything else, copied to scratch a block at a time.
     Staged(Staged, usize),
-    /// A bool result, copied from scratch a block at a time.
-    Bools(Place, usize),
+    /// A result of fewer bits, copied from scratch a block at a time.
+    Narrow(Place, DType, usize),
     /// One register tile.
     Temporary(usize),
     /// The matrix product that feeds the chain, or the input of the reduction that it feeds.
@@ -106,12 +109,9 @@ impl Chain {
             }
             self.run(frame, &region, Stream::rows(result, self.width));
             for slot in &self.slots {
-                if let Slot::Bools(place, at) = *slot {
-                    stage::narrow(
-                        frame.scratch(at),
-                        frame.at::<u8>(place).add(elements.start),
-                        elements.len(),
-                    );
+                if let Slot::Narrow(place, dtype, at) = *slot {
+                    let to = frame.at::<u8>(place).add(elements.start * dtype.size());
+                    narrow::narrow(dtype, slice::from_raw_parts(frame.scratch(at), elements.len()), to);
                 }
             }
         }
@@ -185,7 +185,7 @@ impl Chain {
                     unsafe { frame.scratch::<[u32; MAX_WIDTH]>(at).write([*frame.at(place); MAX_WIDTH]) };
                     Stream::rows(frame.scratch(at), 0)
                 }
-                Slot::Staged(_, at) | Slot::Bools(_, at) => Stream::rows(frame.scratch(at), self.width),
+                Slot::Staged(_, at) | Slot::Narrow(.., at) => Stream::rows(frame.scratch(at), self.width),
                 Slot::Temporary(at) => Stream::tile(frame.scratch(at), self.width),
                 Slot::Linked => linked,
             });

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::{array, slice};
 
-use quadrel_graph::Strided;
+use quadrel_graph::{DType, Strided};
 
+use super::narrow;
 use crate::SimdLevel;
 use crate::kernels::{Runs, copy_run};
 use crate::plan::{Frame, Place};
@@ -15,7 +16,7 @@ pub const SLACK: usize = 16;
 
 pub enum Origin {
     Words(Place),
-    Bools(Place),
+    Narrow(Place, DType),
     /// Each element is its own position.
     Iota,
 }
@@ -59,10 +60,10 @@ impl Staged {
                     elements,
                     #[inline(always)]
                     |position, done, len| {
-                        let repeated = [*frame.at::<u32>(place).add(position); SLACK];
-                        (0..len)
-                            .step_by(SLACK)
-                            .for_each(|at| to.add(done + at).cast::<[u32; SLACK]>().write(repeated));
+                        let repeated = simd.splat(*frame.at::<f32>(place).add(position));
+                        for vector in 0..len.div_ceil(S::LANES) {
+                            simd.store(to.add(done + vector * S::LANES).cast(), repeated);
+                        }
                     },
                 ),
                 Origin::Words(place) if step == 1 => self.runs.visit(
@@ -75,10 +76,14 @@ impl Staged {
                 Origin::Words(place) => {
                     self.convert(elements, to, |position| *frame.at::<u32>(place).add(position))
                 }
-                Origin::Bools(place) => {
-                    let from = frame.at::<u8>(place);
-                    self.convert(elements, to, |position| f32::from(*from.add(position)).to_bits());
-                }
+                Origin::Narrow(place, dtype) => self.runs.visit(
+                    elements,
+                    #[inline(always)]
+                    |position, done, len| {
+                        let from = frame.at::<u8>(place).add(position * dtype.size());
+                        narrow::widen(dtype, from, step, slice::from_raw_parts_mut(to.add(done), len));
+                    },
+                ),
                 Origin::Iota if step == 1 => self.runs.visit(
                     elements,
                     #[inline(always)]
@@ -117,11 +122,4 @@ impl Staged {
             },
         );
     }
-}
-
-/// # Safety
-/// Both hold `len` elements.
-pub unsafe fn narrow(from: *const u32, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
-    (0..len).for_each(|index| unsafe { to.add(index).write(u8::from(*from.add(index) != 0)) });
 }

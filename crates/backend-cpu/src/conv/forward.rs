@@ -27,7 +27,8 @@ pub fn lower<'a>(
     sizes: Sizes,
     kernel: &'a Kernel,
 ) -> &'a [NodeId] {
-    let (routines, Sizes { batch, channels, filters }) = (Routines::of(lowering.level()), sizes);
+    let (routines, Sizes { batch, channels, filters }) =
+        (Routines::of(lowering.level()).on_words(conv.factors, lowering.level()), sizes);
     let [panel_count, depth, width] = lowering.input(id, 1).spec.shape.around(1..2);
     let group = pool.pow(conv.sweeps.0.len() as u32);
     let pixels = lowering.graph[id].spec.shape.count() / filters * group;

@@ -17,6 +17,8 @@ use quadrel_graph::{Conv, Graph, NodeId, Role};
 pub use self::pooling::pool_in_convolutions;
 pub use self::rewrite::rewrite;
 pub use self::winograd::{Tiling, lower_kernel};
+use crate::SimdLevel;
+use crate::gemm::Words;
 use crate::lower::Lowering;
 use crate::native::Packed;
 use crate::window;
@@ -62,6 +64,12 @@ impl Sizes {
             &graph[index.map_or(id, |index| graph[id].inputs[index])].spec.shape
         });
         Self { batch: input[0], channels: input[input.rank() - 1], filters: output[output.rank() - 1] }
+    }
+
+    /// Whether it is faster on pairs of `bf16` than directly on floats.
+    fn takes_words(self, conv: &Conv, level: SimdLevel) -> bool {
+        let has_kernel = conv.gives == Role::Output && conv.groups == 1 && conv.factors.is_float();
+        has_kernel && Words::pay(conv.factors, [self.channels, self.filters], level)
     }
 
     fn is_depthwise(self, conv: &Conv) -> bool {

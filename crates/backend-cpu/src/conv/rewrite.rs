@@ -1,12 +1,12 @@
 //! Brings every convolution into a form that has a kernel. Doing it twice changes nothing.
 
 use quadrel_graph::{
-    Conv, Graph, MatMul, Node, NodeId, Op, Reduction, Result, Role, Scalar, Shape, Span, Sweep, Sweeps,
+    Conv, DType, Graph, MatMul, Node, NodeId, Op, Reduction, Result, Role, Shape, Span, Sweep, Sweeps,
 };
 
 use super::{Sizes, Tiling, transposed};
 use crate::SimdLevel;
-use crate::gemm::panels;
+use crate::gemm::{Words, panels};
 use crate::native::{Packed, Special};
 
 pub fn rewrite(graph: &Graph, level: SimdLevel) -> Result<Graph> {
@@ -30,9 +30,6 @@ fn add(
     sizes: Sizes,
     level: SimdLevel,
 ) -> Result<NodeId> {
-    if conv.gives != Role::Input {
-        absorb_padding(graph, &mut conv.sweeps, &mut inputs[0]);
-    }
     if sizes.is_depthwise(&conv) {
         if let (Role::Input, Some(sweeps), [kernel, gradient]) = (conv.gives, backward(&conv.sweeps), inputs)
         {
@@ -59,23 +56,6 @@ fn add(
             })?;
             graph.extend_with_zeros(image, &[&[0], &unreached[..]].concat())
         }
-    }
-}
-
-/// Reads an image in place of a copy that is padded with zeros.
-fn absorb_padding(graph: &Graph, sweeps: &mut Sweeps, image: &mut NodeId) {
-    let Node { op: Op::Paste(spans), inputs, spec } = &graph[*image] else { return };
-    let is_whole = |axis: usize| spans[axis] == Span::from(0..spec.shape[axis]);
-    let zeros = matches!(graph[inputs[0]].op, Op::Fill(value, _) if value == Scalar::from(0.0));
-    if zeros
-        && is_whole(0)
-        && is_whole(spans.len() - 1)
-        && spans.iter().all(|span| span.step == 1 && span.len > 0)
-    {
-        for (sweep, span) in sweeps.0.iter_mut().zip(&spans[1..]) {
-            *sweep = Sweep { input: span.len, before: sweep.before + span.start, ..*sweep };
-        }
-        *image = inputs[1];
     }
 }
 
@@ -159,18 +139,24 @@ fn is_pointwise(sweep: &Sweep) -> bool {
     (sweep.size, sweep.stride, sweep.before, sweep.output) == (1, 1, 0, sweep.input)
 }
 
-fn packed(graph: &mut Graph, conv: Conv, [image, kernel]: [NodeId; 2], level: SimdLevel) -> Result<NodeId> {
-    let (images, shape) = (&graph[image].spec.shape, graph[kernel].spec.shape.clone());
-    let [depth, filters, _] = shape.around(shape.rank() - 1..shape.rank());
+fn packed(graph: &mut Graph, mut conv: Conv, mut inputs: [NodeId; 2], level: SimdLevel) -> Result<NodeId> {
+    let [images, shape] = inputs.map(|id| graph[id].spec.shape.clone());
+    let (channels, filters) = (images[images.rank() - 1], shape[shape.rank() - 1]);
     if conv.groups == 1 && conv.sweeps.0.iter().all(is_pointwise) {
-        let kernel = graph.add(Op::Reshape([depth, filters].into()), &[kernel])?;
-        return graph.add(Op::MatMul(MatMul::default()), &[image, kernel]);
+        let kernel = graph.add(Op::Reshape([channels, filters].into()), &inputs[1..])?;
+        return graph.add(Op::MatMul(MatMul::default()).with_factors(conv.factors), &[inputs[0], kernel]);
     }
-    let tiling = Tiling::choose(
-        &conv,
-        Sizes { batch: images[0], channels: images[images.rank() - 1], filters },
-        level,
-    );
+    let sizes = Sizes { batch: images[0], channels, filters };
+    let tiling = Tiling::choose(&conv, sizes, level);
+    if tiling.is_none() && sizes.takes_words(&conv, level) {
+        for (input, axis) in inputs.iter_mut().zip([images.rank() - 1, shape.rank() - 2]) {
+            *input = Words { dtype: conv.factors, axis, offset: 0 }.of(graph, *input)?;
+        }
+    } else {
+        conv.factors = DType::F32;
+    }
+    let ([image, kernel], shape) = (inputs, graph[inputs[1]].spec.shape.clone());
+    let depth = shape.around(shape.rank() - 1..shape.rank())[0];
     let grouped = Op::Reshape([depth, conv.groups, filters / conv.groups].into());
     let grouped =
         graph.add(tiling.map_or(grouped, |tiling| Special::WinogradKernel(tiling).into()), &[kernel])?;

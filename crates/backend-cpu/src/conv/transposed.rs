@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use quadrel_graph::{Conv, Dims, Graph, NodeId, Op, Result, Role, Shape, Span, Sweep, Sweeps};
+use quadrel_graph::{Conv, DType, Dims, Graph, NodeId, Op, Result, Role, Shape, Span, Sweep, Sweeps};
 
 pub fn as_convolutions(
     graph: &mut Graph,
@@ -17,7 +17,16 @@ pub fn as_convolutions(
     let (kernel, sweeps) = without_strided_dilation(graph, kernel, &conv.sweeps.0)?;
     let (axes, shape) = (sweeps.len(), &graph[kernel].spec.shape);
     let (batch, group) = (graph[gradient].spec.shape[0], [shape[axes], shape[axes + 1] / conv.groups]);
-    let transposed = Transposed { sweeps, groups: conv.groups, group, batch, kernel, gradient, convolve };
+    let transposed = Transposed {
+        sweeps,
+        groups: conv.groups,
+        factors: conv.factors,
+        group,
+        batch,
+        kernel,
+        gradient,
+        convolve,
+    };
     let interleaved = transposed.join(graph, &[])?;
 
     let around = |spatial: Shape| Shape::from([&[batch][..], &spatial, &[conv.groups * group[0]]].concat());
@@ -61,6 +70,7 @@ struct Transposed<F> {
     batch: usize,
     kernel: NodeId,
     gradient: NodeId,
+    factors: DType,
     convolve: F,
 }
 
@@ -103,7 +113,12 @@ impl<F: Fn(&mut Graph, Conv, [NodeId; 2]) -> Result<NodeId>> Transposed<F> {
         } else {
             let inputs =
                 [graph.add(Op::Slice(spans), &[self.gradient])?, self.reversed_taps(graph, phases, &taps)?];
-            let conv = Conv { sweeps: Sweeps(sweeps.into()), groups: *groups, gives: Role::Output };
+            let conv = Conv {
+                sweeps: Sweeps(sweeps.into()),
+                groups: *groups,
+                gives: Role::Output,
+                factors: self.factors,
+            };
             let results = (self.convolve)(graph, conv, inputs)?;
             graph.add(Op::Reshape(shape), &[results])?
         };

@@ -16,9 +16,10 @@ mod successor;
 mod tile;
 mod touches;
 mod weights;
+mod words;
 
 use quadrel_graph::passes::Kernel;
-use quadrel_graph::{MatMul, NodeId, Rhs, Shape, Strided};
+use quadrel_graph::{DType, MatMul, NodeId, Rhs, Shape, Strided};
 
 pub use self::ahead::{Area, Fetcher};
 pub use self::blocking::PANEL_BYTES;
@@ -34,6 +35,7 @@ pub use self::successor::Successor;
 pub use self::tile::{ROW_GRAIN, Strip};
 pub use self::touches::Touches;
 pub use self::weights::{pack_weights, panels};
+pub use self::words::{Words, narrow_products};
 use crate::lower::Lowering;
 
 /// Returns the nodes of the kernel's chain that it leaves undone.
@@ -90,12 +92,15 @@ pub fn lower<'a>(
         blocking,
         epilogue,
         packed_at,
-        routines: Routines::for_rows(m, level),
+        routines: Routines::for_rows(m, level).on_words(layout.factors, level),
     };
     if is_sparse {
         let step = Sparse::new(step, &mut scratch, level);
         lowering.emit(step, cycles, scratch.bytes);
-    } else if step.epilogue.chain.is_none() && Narrow::suits(step.dims, lhs_transposed, level) {
+    } else if step.epilogue.chain.is_none()
+        && layout.factors == DType::F32
+        && Narrow::suits(step.dims, lhs_transposed, level)
+    {
         lowering.emit(Narrow(step), cycles, Narrow::SCRATCH_BYTES);
     } else {
         lowering.emit(step, cycles, scratch.bytes);

@@ -1,11 +1,14 @@
 //! The inner routines of one SIMD level, chosen once so that the steps need not be generic.
 
+use quadrel_graph::DType;
+
 use super::ahead::Fetcher;
 use super::row;
 use super::tile::{self, Strip};
 use crate::SimdLevel;
+use crate::simd::dot::{self, Floats};
 use crate::simd::transpose::{Transposition, transpose};
-use crate::simd::{Isa, with_isa};
+use crate::simd::{self, Isa, with_isa};
 
 /// A panel as the tile reads it: its start and the stride of its rows.
 pub type Panel = (*const f32, usize);
@@ -33,11 +36,28 @@ impl Routines {
         }
     }
 
+    /// The same, multiplying words of a type that the level [`multiplies`](SimdLevel::multiplies), unless that is `f32`.
+    pub fn on_words(self, dtype: DType, level: SimdLevel) -> Self {
+        assert!(dtype == DType::F32 || level.multiplies(dtype), "{level} has no product of {dtype}");
+        let multiply = match (level, dtype) {
+            #[cfg(target_arch = "x86_64")]
+            (SimdLevel::Avx512, DType::BF16) => tile::multiply::<simd::Avx512, dot::Pairs>,
+            #[cfg(target_arch = "x86_64")]
+            (SimdLevel::Avx512, DType::I8) => tile::multiply::<simd::Avx512, dot::Quads>,
+            #[cfg(target_arch = "x86_64")]
+            (SimdLevel::Avx2, DType::I8) => tile::multiply::<simd::Avx2, dot::Quads>,
+            #[cfg(target_arch = "aarch64")]
+            (_, DType::I8) => tile::multiply::<simd::Baseline, dot::Quads>,
+            _ => self.multiply,
+        };
+        Self { multiply, ..self }
+    }
+
     fn new<S: Isa>() -> Self {
         Self {
             lanes: S::LANES,
             width: S::WIDTH,
-            multiply: tile::multiply::<S>,
+            multiply: tile::multiply::<S, Floats>,
             pack: tile::pack::<S>,
             transpose: transpose::<S>,
         }

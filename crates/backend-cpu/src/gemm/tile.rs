@@ -7,6 +7,7 @@ use quadrel_graph::pieces;
 
 use super::ahead::Fetcher;
 use super::touches::Touches;
+use crate::simd::dot::Dot;
 use crate::simd::{Isa, opaque, prefetch};
 
 /// Every tile height divides this.
@@ -69,22 +70,22 @@ impl Strip<'_> {
 }
 
 /// # Safety
-/// The processor has `S`, and the strip's matrices are in bounds.
-pub unsafe fn multiply<S: Isa>(strip: &Strip<'_>, fetcher: Option<&mut Fetcher<'_>>) {
+/// The processor has `S` and `D`, and the strip's matrices are in bounds.
+pub unsafe fn multiply<S: Isa, D: Dot<S>>(strip: &Strip<'_>, fetcher: Option<&mut Fetcher<'_>>) {
     // SAFETY: the caller's promise.
     unsafe {
         match strip.columns.div_ceil(S::LANES) {
-            1 => tiles::<S, 8, 1>(strip, fetcher),
-            _ if S::VECTORS == 2 => tiles::<S, 6, 2>(strip, fetcher),
-            2 => tiles::<S, 8, 2>(strip, fetcher),
-            3 => tiles::<S, 8, 3>(strip, fetcher),
-            _ => tiles::<S, 6, 4>(strip, fetcher),
+            1 => tiles::<S, D, 8, 1>(strip, fetcher),
+            _ if S::VECTORS == 2 => tiles::<S, D, 6, 2>(strip, fetcher),
+            2 => tiles::<S, D, 8, 2>(strip, fetcher),
+            3 => tiles::<S, D, 8, 3>(strip, fetcher),
+            _ => tiles::<S, D, 6, 4>(strip, fetcher),
         }
     }
 }
 
 #[inline(never)]
-unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tiles<S: Isa, D: Dot<S>, const ROWS: usize, const VECTORS: usize>(
     strip: &Strip<'_>,
     mut fetcher: Option<&mut Fetcher<'_>>,
 ) {
@@ -98,12 +99,12 @@ unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(
                 while row < strip.rows {
                     row += match strip.rows - row {
                         rest if rest >= ROWS && ROWS & (strip.group - 1) == 0 => {
-                            tile::<S, ROWS, VECTORS>(simd, strip, row, fetcher.as_deref_mut())
+                            tile::<S, D, ROWS, VECTORS>(simd, strip, row, fetcher.as_deref_mut())
                         }
-                        4.. => tile::<S, 4, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
-                        3 => tile::<S, 3, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
-                        2 => tile::<S, 2, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
-                        _ => tile::<S, 1, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
+                        4.. => tile::<S, D, 4, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
+                        3 => tile::<S, D, 3, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
+                        2 => tile::<S, D, 2, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
+                        _ => tile::<S, D, 1, VECTORS>(simd, strip, row, fetcher.as_deref_mut()),
                     };
                 }
             },
@@ -113,7 +114,7 @@ unsafe fn tiles<S: Isa, const ROWS: usize, const VECTORS: usize>(
 
 /// Computes `ROWS` rows from `first` on, and returns their number.
 #[inline(always)]
-unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tile<S: Isa, D: Dot<S>, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     strip: &Strip<'_>,
     first: usize,
@@ -143,7 +144,7 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
     }
     // SAFETY: the strip is in bounds, and `c` and the bias are touched only up to its last column.
     unsafe {
-        if strip.resume {
+        if strip.resume && !D::IS_INTEGER {
             each!(|row, vector| sums[row][vector] = simd.load_first(lanes(vector), c(row, vector)));
         }
         // Left to itself, the optimizer derives each row's address from the last, advances them all at each step, or
@@ -170,7 +171,7 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
                         across[vector] = simd.load(b.add(vector * S::LANES));
                     }
                     each!(|row, vector| sums[row][vector] =
-                        simd.splat(*a[row].add($at)).mul_add(across[vector], sums[row][vector]));
+                        D::add(simd, sums[row][vector], simd.splat(*a[row].add($at)), across[vector]));
                     ($at, b) = (opaque($at + a_depth), b.wrapping_add(b_stride));
                 }
             };
@@ -186,6 +187,12 @@ unsafe fn tile<S: Isa, const ROWS: usize, const VECTORS: usize>(
         } else {
             for &(mut at) in strip.runs {
                 multiply!(at, strip.depth);
+            }
+        }
+        if D::IS_INTEGER {
+            each!(|row, vector| sums[row][vector] = sums[row][vector].bitcast::<S::i32s>().to_float());
+            if strip.resume {
+                each!(|row, vector| sums[row][vector] += simd.load_first(lanes(vector), c(row, vector)));
             }
         }
         if ROWS > 1 && halvings > 0 {

@@ -79,10 +79,11 @@ pub fn spread(lowering: &mut Lowering<'_>, from: Place, to: Place, layout: Strid
     let cycles = layout.count() * dtype.size() / BYTES_PER_CYCLE;
     let (runs, elements) =
         (Runs::new(&layout), Split::new(layout.count(), lowering.parts(cycles), MAX_WIDTH));
-    let kernel = match (dtype, runs.step()) {
-        (DType::Bool, _) => Spread::elements::<u8>,
-        (DType::F32 | DType::I32, 1) => with_isa!(lowering.level(), S => Spread::runs::<S>),
-        (DType::F32 | DType::I32, _) => Spread::elements::<u32>,
+    let kernel = match (dtype.size(), runs.step()) {
+        (1, _) => Spread::elements::<u8>,
+        (2, _) => Spread::elements::<u16>,
+        (_, 1) => with_isa!(lowering.level(), S => Spread::runs::<S>),
+        _ => Spread::elements::<u32>,
     };
     lowering.emit(Spread { from, to, runs, elements, kernel }, cycles, 0);
 }

@@ -3,7 +3,7 @@
 use std::num::Wrapping;
 use std::slice;
 
-use quadrel_graph::{DType, Error, Indexing, NodeId, Result};
+use quadrel_graph::{Error, Indexing, NodeId, Result};
 
 use super::copy::BYTES_PER_CYCLE;
 use super::runs::add_run;
@@ -14,9 +14,10 @@ use crate::simd::{Isa, with_isa};
 
 pub fn gather(lowering: &mut Lowering<'_>, id: NodeId, indexing: Indexing) {
     let [table, indices] = lowering.dense_inputs(id);
-    let kernel = match lowering.dtype(id) {
-        DType::Bool => Indexed::read::<u8>,
-        DType::F32 | DType::I32 => with_isa!(lowering.level(), S => Indexed::read_words::<S>),
+    let kernel = match lowering.dtype(id).size() {
+        1 => Indexed::read::<u8>,
+        2 => Indexed::read::<u16>,
+        _ => with_isa!(lowering.level(), S => Indexed::read_words::<S>),
     };
     let dense = lowering.home(id);
     Indexed::lower(lowering, id, indexing, [table, indices, dense], kernel, false);
@@ -25,11 +26,12 @@ pub fn gather(lowering: &mut Lowering<'_>, id: NodeId, indexing: Indexing) {
 pub fn scatter(lowering: &mut Lowering<'_>, id: NodeId, indexing: Indexing, add: bool) {
     let (operands, table) = (lowering.views.operands(id), lowering.home(id));
     materialize(lowering, &operands[0], table);
-    let kernel = match (lowering.dtype(id), add) {
-        (DType::Bool, _) => Indexed::write::<u8>,
+    let kernel = match (lowering.dtype(id).size(), add) {
+        (1, _) => Indexed::write::<u8>,
+        (2, _) => Indexed::write::<u16>,
         (_, false) => Indexed::write::<u32>,
-        (DType::F32, true) => with_isa!(lowering.level(), S => Indexed::add_floats::<S>),
-        (DType::I32, true) => Indexed::add_integers,
+        _ if lowering.dtype(id).is_float() => with_isa!(lowering.level(), S => Indexed::add_floats::<S>),
+        _ => Indexed::add_integers,
     };
     let places = [table, lowering.dense(&operands[1]), lowering.dense(&operands[2])];
     Indexed::lower(lowering, id, indexing, places, kernel, true);

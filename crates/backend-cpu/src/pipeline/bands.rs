@@ -117,6 +117,7 @@ fn cycles(graph: &Graph, id: NodeId) -> usize {
                     / tiling.map_or(1, |tiling| (tiling as usize).min(3))
             }
             Special::WinogradKernel(_) | Special::RowSums(_) => 1,
+            Special::Words(_) => 8,
         },
         _ => 2,
     };

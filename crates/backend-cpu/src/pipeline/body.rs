@@ -7,7 +7,7 @@ use quadrel_graph::{Conv, Graph, Node, NodeId, Op, Reduction, Role, Shape, Sourc
 use rustc_hash::FxHashMap;
 
 use super::lines;
-use crate::gemm::ROW_GRAIN;
+use crate::gemm::{ROW_GRAIN, Words};
 use crate::native::Special;
 
 /// What a chunk has of a tensor.
@@ -183,7 +183,11 @@ fn rule(graph: &Graph, Node { op, inputs, spec }: &Node, shape: &Shape) -> Optio
         Op::Conv(conv) => {
             (same, conv.gives.others().map(|role| if role == Role::Kernel { Whole } else { Rows }).into())
         }
-        Op::Native(native) if matches!(Special::of(native), Special::Conv(_)) => (same, vec![Rows, Whole]),
+        Op::Native(native) => match Special::of(native) {
+            Special::Conv(_) => (same, vec![Rows, Whole]),
+            Special::Words(Words { axis: 1.., .. }) => (same, rows),
+            _ => return None,
+        },
         Op::MatMul(layout)
             if !layout.lhs_transposed
                 && layout.rhs_dims(&graph[inputs[1]].spec.shape).0.rank() == 0

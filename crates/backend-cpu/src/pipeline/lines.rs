@@ -5,6 +5,7 @@ use std::ops::Range;
 use quadrel_graph::{Conv, Graph, Node, Op, Role, Shape, Span, Sweep, Sweeps};
 
 use super::body::Cut;
+use crate::gemm::Words;
 use crate::native::{Packed, Special};
 
 /// The operation that gives these lines, which have this shape, and what it takes of each input.
@@ -53,12 +54,13 @@ pub fn rule(graph: &Graph, node: &Node, lines: Range<usize>, shape: &Shape) -> O
         Op::Conv(conv @ Conv { gives: Role::Output, .. }) => {
             windowed(&conv.sweeps, 1, &|sweeps| Op::Conv(Conv { sweeps, ..*conv }))
         }
-        Op::Native(native) => {
-            let Special::Conv(packed @ Packed { conv, pool, .. }) = Special::of(native) else { return None };
-            windowed(&conv.sweeps, *pool, &|sweeps| {
+        Op::Native(native) => match Special::of(native) {
+            Special::Conv(packed @ Packed { conv, pool, .. }) => windowed(&conv.sweeps, *pool, &|sweeps| {
                 Special::Conv(Packed { conv: Conv { sweeps, ..*conv }, ..packed.clone() }).into()
-            })
-        }
+            }),
+            Special::Words(Words { axis: 2.., .. }) => Some((op.clone(), vec![own])),
+            _ => None,
+        },
         _ => None,
     }
 }

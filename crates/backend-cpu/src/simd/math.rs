@@ -199,3 +199,12 @@ pub fn erf_inv<S: Isa>(simd: S, x: S::f32s) -> S::f32s {
     let w = -log(simd, (-x + 1.0) * (x + 1.0));
     x * w.simd_lt(5.0).select(polynomial(simd, w - 2.5, CENTRE), polynomial(simd, w.sqrt() - 3.0, TAIL))
 }
+
+/// The nearest value that a `bf16` holds, ties to even.
+#[inline(always)]
+pub fn round_to_bf16<S: Isa>(x: S::f32s) -> S::f32s {
+    const QUIET: u32 = 1 << 22;
+    let bits = x.to_bits();
+    let rounded: S::f32s = (bits + 0x7fff + ((bits >> 16) & 1)).bitcast();
+    (x.is_nan().select((bits | QUIET).bitcast::<S::f32s>(), rounded).to_bits() & 0xffff_0000).bitcast()
+}

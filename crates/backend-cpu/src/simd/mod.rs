@@ -4,6 +4,7 @@
 //! compiled for the baseline and runs several times slower, which only the benchmarks notice. Its closure must be
 //! `move`, and should hold numbers instead of references to them: what is behind a reference is read again after every store.
 
+pub mod dot;
 pub mod math;
 pub mod transpose;
 pub mod wide_math;

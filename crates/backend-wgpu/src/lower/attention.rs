@@ -13,7 +13,16 @@ use crate::layout::Form;
 use crate::program::{Binding, Kernel, Program};
 
 /// The widest heads, of the key and the value together, whose scores one dispatch can loop through.
-pub const MAX_WIDTHS: usize = 4 * MAX_DEPTH;
+const MAX_WIDTHS: usize = 4 * MAX_DEPTH;
+/// With up to this many keys for each column of a head, the scores take little room beside the other activations.
+const FEW_KEYS: usize = 4;
+
+/// Whether to run the kernel. Where scores are cheap to store, plain products beat computing them again and again.
+pub fn suits(query: &[usize], value: &[usize]) -> bool {
+    let (keys, widths) = (value[1], query[3] + value[3]);
+    widths <= MAX_WIDTHS
+        && (keys > FEW_KEYS * query[3] || !is_large(&[query[0], query[1], query[2], keys, widths]))
+}
 
 /// The columns of a query's statistics, as in `scores.wgsl`.
 const STATISTICS: usize = 4;

@@ -72,7 +72,7 @@ impl<'a, 'b> Chain<'a, 'b> {
             let function = match (&self.lowering.graph[id].op, dtype) {
                 (Op::Select, _) => "choose".into(),
                 (Op::Cast(DType::I32), DType::Bool) | (Op::Unary(Unary::Copy), _) => String::new(),
-                (&Op::Cast(to), _) if to == dtype => String::new(),
+                (&Op::Cast(to), _) if to == dtype || to == dtype.widened() => String::new(),
                 (op @ Op::Cast(to), _) => format!("{}_to_{to}", function(op, dtype)),
                 (op, _) if op.is_view() => String::new(),
                 (op, _) => function(op, dtype),
@@ -115,7 +115,7 @@ impl<'a, 'b> Chain<'a, 'b> {
             return Some(name.clone());
         }
         let expression = match self.lowering.graph[operand.node].op {
-            Op::Fill(value, _) => format!("Quad({})", self.program.number(value.bits() as usize)),
+            Op::Fill(value, _) => format!("Quad({})", self.program.number(value.widened().bits() as usize)),
             Op::Iota(_) => {
                 let step = self.lane_step(operand)?.cast_unsigned();
                 format!(

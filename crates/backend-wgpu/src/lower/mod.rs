@@ -17,12 +17,13 @@ mod window;
 
 use std::mem;
 
-use quadrel_graph::passes::{self, Operand, Views, decompose, fuse, schedule};
+use quadrel_graph::passes::{self, Operand, Views, decompose, fuse, schedule, widen};
 use quadrel_graph::{DType, Graph, NodeId, Op, Result, Spec};
 
 use self::chain::Chain;
 use crate::bounds::Analysis;
 use crate::layout::{Form, Layout, columns_of};
+use crate::narrow::narrow_factors;
 use crate::options::Target;
 use crate::plan::{IndexCheck, Recipe, Step};
 use crate::program::{Binding, Program, ValueId};
@@ -30,19 +31,16 @@ use crate::program::{Binding, Program, ValueId};
 /// Bounds the length of a generated shader. Its bindings are bounded when it is lowered.
 const CHAIN_LIMIT: usize = 64;
 
-/// It says no only to widths that one dispatch cannot loop through.
 pub fn has_kernel(op: &Op, inputs: &[&Spec]) -> bool {
     match op {
-        Op::Attention(_) => {
-            inputs[1].shape[3] + inputs[2].shape[3] <= attention::MAX_WIDTHS
-        }
+        Op::Attention(_) => attention::suits(&inputs[0].shape, &inputs[2].shape),
         Op::Recurrent(_) => inputs[1].shape[0] <= recurrent::MAX_UNITS,
         _ => false,
     }
 }
 
 pub fn lower(graph: &Graph, target: &Target) -> Result<Recipe> {
-    let views = Views::new(&decompose(graph, reduce::is_short_softmax)?);
+    let views = Views::new(&decompose(&narrow_factors(&*widen(graph)?)?, reduce::is_short_softmax)?);
     let graph = &views.graph;
     let mut lowering = Lowering {
         views: &views,

@@ -3,7 +3,7 @@
 use quadrel_graph::{Indexing, NodeId, Span, Spec, Strided};
 
 use super::Lowering;
-use crate::layout::Layout;
+use crate::layout::{Layout, columns_of};
 use crate::program::{Kernel, Program, ValueId};
 
 impl Lowering<'_> {
@@ -44,11 +44,22 @@ impl Lowering<'_> {
     }
 
     pub(super) fn paste(&mut self, id: NodeId, spans: &[Span]) -> ValueId {
-        let (spec, mut program) = (&self.graph[id].spec, Program::new(Kernel::Paste, Layout::Unpacked));
+        let spec = &self.graph[id].spec;
+        let (mut texels, mut spans) = (spec.shape.clone(), spans.to_vec());
+        // Whole rows are moved a texel at a time.
+        let has_rows = spans.last().is_some_and(|&last| last == Span::from(0..columns_of(&spec.shape)));
+        let mut program = Program::new(
+            Kernel::Paste,
+            if has_rows { self.target.preferred_layout() } else { Layout::Unpacked },
+        );
+        if let (true, Some(len), Some(span)) = (has_rows, texels.last_mut(), spans.last_mut()) {
+            *len = program.form_of(spec).texels_for(*len);
+            span.len = *len;
+        }
         self.bind(&mut program, "base", id, 0);
         self.bind(&mut program, "update", id, 1);
         let mut within = String::from("0u");
-        for (axis, span) in Strided::contiguous(&spec.shape).axes.iter().zip(spans) {
+        for (axis, span) in Strided::contiguous(&texels).axes.iter().zip(spans) {
             let step = if span.len > 1 { span.step } else { 1 };
             let numbers = [axis.step.cast_unsigned(), axis.len, span.start, step.cast_unsigned(), span.len];
             let [stride, len, start, step, taken] = numbers.map(|number| program.number(number));

@@ -33,8 +33,10 @@ fn every_op() -> Graph {
     let mut cases: Vec<(Op, Vec<NodeId>)> =
         vec![(Op::Iota(9), vec![]), (Op::Fill(Scalar::from(true), [3].into()), vec![])];
     for [x, row] in matrices {
-        let of_one =
-            unary.map(Op::Unary).into_iter().chain([DType::F32, DType::I32, DType::Bool].map(Op::Cast));
+        let of_one = unary
+            .map(Op::Unary)
+            .into_iter()
+            .chain([DType::F32, DType::F16, DType::BF16, DType::I32, DType::I8, DType::Bool].map(Op::Cast));
         let whole = [Op::Transpose([1, 0][..].into()), Op::Softmax { log: false }, Op::Softmax { log: true }];
         cases.extend(of_one.chain(whole).map(|op| (op, vec![x])));
         let of_two = binary
@@ -98,7 +100,7 @@ fn windows(graph: &mut Graph) -> Vec<(Op, Vec<NodeId>)> {
         let input = tensor([&[2], &[depth * groups]], |it| it.input);
         let kernel = tensor([&[], &[depth, filters]], |it| it.size);
         let output = tensor([&[2], &[filters]], |it| it.output);
-        let conv = |gives| Op::Conv(Conv { sweeps: sweeps.clone(), groups, gives });
+        let conv = |gives| Op::Conv(Conv::new(sweeps.clone(), groups, gives));
         cases.extend([
             (conv(Role::Output), vec![input, kernel]),
             (conv(Role::Input), vec![kernel, output]),

@@ -71,7 +71,7 @@ pub fn gradients(records: Vec<Rc<Record>>, loss: &Tensor, sources: &[GradientSou
     let result = |(index, source): (usize, &GradientSource)| match flows.0.get(&source.id) {
         Some(Flow::Gradient(gradient)) => gradient.check().map(|()| gradient.clone()),
         Some(Flow::Blocked(op)) => Err(Error::NoGradient { index, op: op.clone() }),
-        None => Ok(Tensor::zeros(&source.spec.shape, &source.device)),
+        None => Ok(Tensor::zeros(&source.spec.shape, &source.device).cast(source.spec.dtype)),
     };
     sources.iter().enumerate().map(result).collect()
 }

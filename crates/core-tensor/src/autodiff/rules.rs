@@ -8,12 +8,17 @@ use std::ops::Range;
 use quadrel_graph::{Binary, DType, Dims, Indexing, MatMul, Op, Reduction, Rhs, Shape, Unary};
 
 use super::fused;
-use crate::Tensor;
 use crate::dispatch::apply;
+use crate::{Tensor, with_factors};
 
 /// The gradient of `y = op(inputs)` with respect to the float `inputs[index]`, given the gradient `dy` of `y`.
 pub fn gradient(op: &Op, inputs: &[Tensor], index: usize, y: &Tensor, dy: &Tensor) -> Option<Tensor> {
     let x = &inputs[index];
+    if x.dtype().is_narrow() && !op.only_moves() && !matches!(op, Op::Cast(_)) {
+        let widened = |value: &Tensor| value.cast(value.dtype().widened());
+        let (op, inputs) = (op.clone().with_factors(x.dtype()), Vec::from_iter(inputs.iter().map(widened)));
+        return Some(gradient(&op, &inputs, index, &widened(y), &widened(dy))?.cast(x.dtype()));
+    }
     let constant = |index: usize| inputs[index].stop_gradient();
     Some(match op {
         Op::Input(_) | Op::Fill(..) | Op::Iota(_) | Op::Compare(_) | Op::TopK { .. } | Op::Native(_) => {
@@ -135,12 +140,14 @@ fn matmul(layout: MatMul, a: &Tensor, b: &Tensor, left: bool, dy: &Tensor) -> Te
         let rows = |x: &Tensor| x.reshaped(x.shape().around(0..x.rank() - 1)[1..].into());
         return matmul(layout, &rows(a), b, left, &rows(dy));
     }
-    match (left, a_transposed, b_transposed) {
+    // A gradient is no whole number.
+    let factors = if layout.factors.is_float() { layout.factors } else { DType::F32 };
+    with_factors(factors, || match (left, a_transposed, b_transposed) {
         (true, false, _) => dy.matmul_transposed(b, false, !b_transposed),
         (true, true, _) => b.matmul_transposed(dy, b_transposed, true),
         (false, _, false) => a.matmul_transposed(dy, !a_transposed, false),
         (false, _, true) => dy.matmul_transposed(a, true, a_transposed),
-    }
+    })
 }
 
 /// Which of a scatter's updates no later one overwrote.

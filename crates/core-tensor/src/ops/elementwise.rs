@@ -8,7 +8,8 @@ use crate::tensor::Content;
 
 /// The other side of an elementwise operation: a tensor, or a plain `f32`, `i32` or `bool`.
 ///
-/// Types are never converted silently, except that an integer written in the program may stand for a float.
+/// Types are never converted silently, except that a number written in the program takes the width of the other side,
+/// and an integer may stand for a float.
 pub trait Operand {
     /// This operand as a tensor that can be combined with `other`.
     fn beside(&self, other: &Tensor) -> Cow<'_, Tensor>;
@@ -30,20 +31,15 @@ impl<T: Operand> Operand for &T {
 
 impl Operand for f32 {
     fn beside(&self, other: &Tensor) -> Cow<'_, Tensor> {
-        literal((*self).into(), other)
+        let dtype = if other.dtype().is_float() { other.dtype() } else { DType::F32 };
+        literal(Scalar::new((*self).into(), dtype), other)
     }
 }
 
 impl Operand for i32 {
     fn beside(&self, other: &Tensor) -> Cow<'_, Tensor> {
-        literal(
-            if other.dtype().is_float() {
-                Scalar::new((*self).into(), other.dtype())
-            } else {
-                (*self).into()
-            },
-            other,
-        )
+        let dtype = if other.dtype() == DType::Bool { DType::I32 } else { other.dtype() };
+        literal(Scalar::new((*self).into(), dtype), other)
     }
 }
 
@@ -186,7 +182,8 @@ impl Tensor {
         apply(&self.device, Op::Select, &[self, &if_true.beside(&no), &no])
     }
 
-    /// Converts the elements. Floats go to integers toward zero, saturating, with NaN as 0.
+    /// Converts the elements. Floats go to integers toward zero, saturating, with NaN as 0, and to narrower floats by
+    /// rounding to the nearest.
     pub fn cast(&self, dtype: DType) -> Self {
         if dtype == self.dtype() { self.clone() } else { self.apply(Op::Cast(dtype)) }
     }

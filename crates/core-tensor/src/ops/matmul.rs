@@ -1,7 +1,37 @@
-use quadrel_graph::{MatMul, Op};
+use std::cell::Cell;
+
+use quadrel_graph::{DType, MatMul, Op};
 
 use crate::Tensor;
 use crate::dispatch::apply;
+
+thread_local! {
+    static FACTORS: Cell<DType> = const { Cell::new(DType::F32) };
+}
+
+/// Runs tensor code whose matrix products and convolutions may round their `f32` factors to `dtype`, as may their
+/// gradients. It is how a layer applies its policy. With `I8`, the factors must be whole numbers from -127 to 127.
+///
+/// A traced function remembers the type that it was first called under, so use this inside one and not around it.
+#[doc(hidden)]
+pub fn with_factors<T>(dtype: DType, code: impl FnOnce() -> T) -> T {
+    struct Outer(DType);
+    impl Drop for Outer {
+        fn drop(&mut self) {
+            FACTORS.set(self.0);
+        }
+    }
+
+    let _outer = Outer(FACTORS.replace(dtype));
+    code()
+}
+
+/// Applies a matrix product or a convolution, with the factors that [`with_factors`] allows.
+#[track_caller]
+pub(super) fn multiply(op: Op, inputs: [&Tensor; 2]) -> Tensor {
+    let is_wide = inputs.iter().all(|input| input.dtype() == DType::F32);
+    apply(&inputs[0].device, op.with_factors(if is_wide { FACTORS.get() } else { DType::F32 }), &inputs)
+}
 
 /// Matrix products.
 impl Tensor {
@@ -20,6 +50,6 @@ impl Tensor {
     /// this from [`t`](Self::t) and [`matmul`](Self::matmul) by itself.
     #[track_caller]
     pub fn matmul_transposed(&self, other: &Self, transpose_self: bool, transpose_other: bool) -> Self {
-        apply(&self.device, Op::MatMul(MatMul::transposing(transpose_self, transpose_other)), &[self, other])
+        multiply(Op::MatMul(MatMul::transposing(transpose_self, transpose_other)), [self, other])
     }
 }

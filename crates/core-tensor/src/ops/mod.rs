@@ -20,6 +20,7 @@ mod window;
 pub use self::attention::Attend;
 pub use self::axes::{Axes, Position};
 pub use self::elementwise::Operand;
+pub use self::matmul::with_factors;
 pub use self::normalize::Standardized;
 pub use self::recurrent::{Recurrence, cell_step, split_gates};
 pub use self::resize::Interpolation;

@@ -1,7 +1,8 @@
 //! Convolution and pooling, over `[batch, ...spatial, channels]` with one to three spatial axes.
 
-use quadrel_graph::{Conv, Dims, Error, Op, Result, Role, Shape, Sweep, Sweeps};
+use quadrel_graph::{Conv, DType, Dims, Error, Op, Result, Role, Shape, Sweep, Sweeps};
 
+use super::matmul::multiply;
 use crate::Tensor;
 use crate::dispatch::{apply, or_misused};
 
@@ -137,7 +138,7 @@ impl Tensor {
         let place = |_, len, sweep| window.padding.over(len, sweep);
         let sweeps = or_misused!(self, window.sweeps(self, ("kernel_size", sizes), &[1], place));
         let groups = (self.dim(-1) / channels).max(1);
-        apply(&self.device, Op::Conv(Conv { sweeps, groups, gives: Role::Output }), &[self, kernel])
+        multiply(Op::Conv(Conv::new(sweeps, groups, Role::Output)), [self, kernel])
     }
 
     /// Convolves each channel on its own with a `[...sizes, channels, multiplier]` kernel, giving `multiplier`
@@ -164,7 +165,7 @@ impl Tensor {
         let place =
             |axis: usize, len, sweep| window.padding.back_to(len, output_padding.map(|it| it[axis]), sweep);
         let sweeps = or_misused!(self, window.sweeps(self, ("kernel_size", sizes), &[1], place));
-        apply(&self.device, Op::Conv(Conv { sweeps, groups: 1, gives: Role::Input }), &[kernel, self])
+        multiply(Op::Conv(Conv::new(sweeps, 1, Role::Input)), [kernel, self])
     }
 
     /// The largest element under each window, or NaN if there is one. Padding does not count, and the first of
@@ -179,10 +180,13 @@ impl Tensor {
     #[track_caller]
     pub fn average_pool(&self, pool_size: impl AsRef<[usize]>, window: &Window) -> Self {
         let sweeps = or_misused!(self, self.pool_sweeps(pool_size.as_ref(), window));
+        if self.dtype().is_float() && self.dtype().is_narrow() {
+            return self.cast(DType::F32).average_pool(pool_size, window).cast(self.dtype());
+        }
         let sums = |x: &Self| {
             let (sizes, groups) = (sweeps.lengths(|sweep| sweep.size), x.dim(-1));
             let ones = Self::ones([&sizes[..], &[1, groups]].concat(), &self.device);
-            let conv = Conv { sweeps: sweeps.clone(), groups, gives: Role::Output };
+            let conv = Conv::new(sweeps.clone(), groups, Role::Output);
             apply(&self.device, Op::Conv(conv), &[x, &ones])
         };
         if sweeps.0.iter().all(|sweep| sweep.before == 0 && sweep.reach() <= sweep.input) {

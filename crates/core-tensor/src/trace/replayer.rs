@@ -39,7 +39,15 @@ struct State {
     fallback: Option<Fallback>,
 }
 
+/// The arguments of one call, and which variant of the function takes them.
+#[derive(Clone, Copy)]
+struct Signature<'a> {
+    variant: u64,
+    arguments: &'a [&'a Tensor],
+}
+
 struct Entry {
+    variant: u64,
     arguments: Vec<Spec>,
     program: Arc<Program>,
     observed: Vec<Observed>,
@@ -57,10 +65,11 @@ struct Session {
 
 impl Entry {
     #[inline]
-    fn takes(&self, arguments: &[&Tensor]) -> bool {
+    fn takes(&self, Signature { variant, arguments }: Signature<'_>) -> bool {
         let device = &self.program.recording.device;
         let like = |(spec, argument): (&Spec, &&Tensor)| argument.spec == *spec && argument.device == *device;
-        self.arguments.len() == arguments.len() && self.arguments.iter().zip(arguments).all(like)
+        (self.variant, self.arguments.len()) == (variant, arguments.len())
+            && self.arguments.iter().zip(arguments).all(like)
     }
 
     #[inline]
@@ -69,15 +78,15 @@ impl Entry {
     }
 
     #[inline]
-    fn can_replay(&self, arguments: &[&Tensor]) -> bool {
-        self.confirmed && self.takes(arguments) && self.is_current()
+    fn can_replay(&self, signature: Signature<'_>) -> bool {
+        self.confirmed && self.takes(signature) && self.is_current()
     }
 }
 
 impl State {
     /// Moves the entry for these arguments to the front.
-    fn find(&mut self, arguments: &[&Tensor]) -> Option<Arc<Entry>> {
-        let position = self.entries.iter().position(|entry| entry.takes(arguments))?;
+    fn find(&mut self, signature: Signature<'_>) -> Option<Arc<Entry>> {
+        let position = self.entries.iter().position(|entry| entry.takes(signature))?;
         self.entries[..=position].rotate_right(1);
         self.entries.first().cloned()
     }
@@ -104,16 +113,27 @@ impl Replayer {
         arguments: &[&Tensor],
         function: impl FnOnce(&[&Tensor]) -> Result<Outputs>,
     ) -> Result<Outputs> {
+        self.call_variant(0, arguments, function)
+    }
+
+    /// Like [`call`](Self::call), for a family of functions that are told apart by a number.
+    #[inline]
+    pub fn call_variant(
+        &self,
+        variant: u64,
+        arguments: &[&Tensor],
+        function: impl FnOnce(&[&Tensor]) -> Result<Outputs>,
+    ) -> Result<Outputs> {
         // An outer trace or a tape has to see each operation.
         if recorder::is_active() || autodiff::is_active() {
             return recorder::call(arguments, function);
         }
-        let mut outputs = Outputs::new();
-        if let Some(replayed) = self.replay(arguments, &mut outputs) {
+        let (signature, mut outputs) = (Signature { variant, arguments }, Outputs::new());
+        if let Some(replayed) = self.replay(signature, &mut outputs) {
             return replayed.map(|()| outputs);
         }
         let eagerly = self.state.lock().fallback.is_some();
-        self.settle(arguments, recorder::record(arguments, eagerly, function)?)
+        self.settle(signature, recorder::record(arguments, eagerly, function)?)
     }
 
     /// Turns tracing off, for a function whose host state changes too seldom to be noticed, or on again.
@@ -153,20 +173,28 @@ impl Replayer {
     }
 
     /// The outputs are written in place, since passing them up from call to call takes as long as a small kernel.
-    fn replay(&self, arguments: &[&Tensor], outputs: &mut Outputs) -> Option<Result<()>> {
+    fn replay(
+        &self,
+        signature @ Signature { arguments, .. }: Signature<'_>,
+        outputs: &mut Outputs,
+    ) -> Option<Result<()>> {
         if let Err(error) = arguments.iter().try_for_each(|argument| argument.key().map(drop)) {
             return Some(Err(error));
         }
         let mut session = self.session().lock();
-        if !session.entry.as_ref().is_some_and(|entry| entry.can_replay(arguments)) {
-            let entry = self.state.lock().find(arguments);
-            session.switch_to(entry.filter(|entry| entry.can_replay(arguments)));
+        if !session.entry.as_ref().is_some_and(|entry| entry.can_replay(signature)) {
+            let entry = self.state.lock().find(signature);
+            session.switch_to(entry.filter(|entry| entry.can_replay(signature)));
         }
         session.run(arguments, outputs, &self.cache)
     }
 
     /// Completes a call that was traced, and learns from it.
-    fn settle(&self, arguments: &[&Tensor], outcome: Outcome) -> Result<Outputs> {
+    fn settle(
+        &self,
+        signature @ Signature { variant, arguments }: Signature<'_>,
+        outcome: Outcome,
+    ) -> Result<Outputs> {
         let (recording, observed, _variables) = match outcome {
             Outcome::Recorded { recording, observed, variables } => (recording, observed, variables),
             Outcome::Ran { outputs, fallback } => {
@@ -176,7 +204,7 @@ impl Replayer {
                 return Ok(outputs);
             }
         };
-        let earlier = self.state.lock().find(arguments);
+        let earlier = self.state.lock().find(signature);
         let confirmed = earlier.as_ref().is_some_and(|earlier| earlier.program.recording == recording);
         let contradicted = !confirmed && earlier.as_ref().is_some_and(|it| !it.confirmed && it.is_current());
         let program = match earlier.filter(|_| confirmed) {
@@ -184,10 +212,10 @@ impl Replayer {
             None => Arc::new(Program::compile(recording, &self.preludes)?),
         };
         let specs = arguments.iter().map(|argument| argument.spec.clone()).collect();
-        let entry = Arc::new(Entry { arguments: specs, program, observed, confirmed });
+        let entry = Arc::new(Entry { variant, arguments: specs, program, observed, confirmed });
 
         let mut state = self.state.lock();
-        let replaced = state.find(arguments).map(|_| state.entries.remove(0));
+        let replaced = state.find(signature).map(|_| state.entries.remove(0));
         let evicted = (state.entries.len() >= MAX_PROGRAMS).then(|| state.entries.pop());
         state.entries.insert(0, Arc::clone(&entry));
         drop((state, replaced, evicted));

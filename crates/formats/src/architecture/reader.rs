@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use quadrel_core_tensor::{DType, Device, Error, Result, Shape};
-use quadrel_layers::config::{Catalog, Config, Object, Setting, Value, unexpected};
+use quadrel_core_tensor::{Device, Error, Result, Shape};
+use quadrel_layers::config::{Catalog, Config, Object, Setting, Value, take_quantization_config, unexpected};
 use quadrel_layers::{Cloner, IntoLayer, Layer, LayerId, Weight};
 use quadrel_models::wiring::Container;
 use quadrel_models::{Input, Model};
@@ -77,7 +77,8 @@ impl Reader<'_> {
         }
 
         let mut config = Config::of_class(entry)?.1.with_catalog(self);
-        config.take::<DType>("dtype")?;
+        let dtype = config.take("dtype")?.unwrap_or_default();
+        take_quantization_config(&mut config)?;
         config.ignore(&["name", "trainable", "autocast", "batch_input_shape", "batch_shape", "input_shape"]);
         let object = match substitute {
             Some(substitute) => Object::Layer(substitute(&mut config)?),
@@ -92,6 +93,7 @@ impl Reader<'_> {
         };
         if let Object::Layer(layer) = &object {
             layer.take_activity_regularizer(&mut config)?;
+            layer.read_dtype(&dtype)?;
         }
         if substitute.is_none() {
             config.finish()?;

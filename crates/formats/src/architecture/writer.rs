@@ -144,7 +144,15 @@ impl Writer<'_> {
         } else {
             let module = layer.module::<Box<dyn RNNCell>>().map_or(module, |cell| &**cell);
             match self.registry.class_of(module) {
-                Some(class) => self.configured(class, module)?,
+                Some(class) => {
+                    let mut entry = self.configured(class, module)?;
+                    layer
+                        .write_dtype()
+                        .filter(|_| !self.for_tfjs)
+                        .into_iter()
+                        .for_each(|it| entry["config"]["dtype"] = it);
+                    entry
+                }
                 None => {
                     let mut entry = object(OWN, layer.class_name(), json!({}));
                     entry[OWN]["unregistered"] = true.into();

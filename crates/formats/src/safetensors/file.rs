@@ -87,11 +87,14 @@ impl<R: Read + Seek> Reader<R> {
 pub fn write(arrays: &BTreeMap<String, Tensor>, is_pytorch: bool, to: &mut dyn Write) -> Result<()> {
     // Wide elements come first, so that each array is aligned.
     let mut arrays: Vec<_> = arrays.iter().collect();
-    arrays.sort_by_key(|(_, value)| value.dtype() == DType::Bool);
+    arrays.sort_by_key(|(_, value)| std::cmp::Reverse(value.dtype().size()));
     let infos = arrays.iter().scan(0, |end, &(name, value)| {
         let dtype = match value.dtype() {
             DType::F32 => Dtype::F32,
+            DType::F16 => Dtype::F16,
+            DType::BF16 => Dtype::BF16,
             DType::I32 => Dtype::I32,
+            DType::I8 => Dtype::I8,
             DType::Bool => Dtype::BOOL,
         };
         let from = std::mem::replace(end, *end + value.spec().bytes());

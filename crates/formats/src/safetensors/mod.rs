@@ -10,7 +10,9 @@ use std::fs::File;
 use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 
-use quadrel_core_tensor::{Error, Outputs, Result, Spec, Tensor, Variable, VariableId, checked, infer_specs};
+use quadrel_core_tensor::{
+    DType, Error, Outputs, Result, Spec, Tensor, Variable, VariableId, checked, infer_specs,
+};
 use quadrel_layers::{Layer, Part};
 
 use self::file::Reader;
@@ -27,6 +29,7 @@ pub struct Safetensors {
     ignored: Vec<String>,
     transposed: Vec<String>,
     partial: bool,
+    floats: DType,
 }
 
 /// The names that a load did not match.
@@ -89,6 +92,11 @@ impl Safetensors {
         Self { partial, ..self }
     }
 
+    /// Saves floats as `F16` or `BF16` instead. A load takes any width.
+    pub fn floats_as(self, floats: DType) -> Self {
+        Self { floats, ..self }
+    }
+
     /// Gives the weights of a built model or layer their values. After an error, none has changed.
     pub fn load(&self, model: &Layer, path: impl AsRef<Path>) -> Result<Unmatched> {
         let path = path.as_ref();
@@ -110,7 +118,7 @@ impl Safetensors {
         let mut arrays = BTreeMap::new();
         for aliases in self.links(model, "save")? {
             for (name, value) in aliases[0].names().zip(aliases[0].exported()?) {
-                if arrays.insert(name.clone(), value).is_some() {
+                if arrays.insert(name.clone(), self.narrowed(&name, value)?).is_some() {
                     return Err(Error::argument(
                         "rename",
                         "a name of its own for each weight",
@@ -120,6 +128,21 @@ impl Safetensors {
             }
         }
         atomic::replace(path.as_ref(), |to| file::write(&arrays, self.pytorch, to))
+    }
+
+    fn narrowed(&self, name: &str, value: Tensor) -> Result<Tensor> {
+        if !self.floats.is_float() {
+            return Err(Error::argument("floats_as", "a type of float", self.floats));
+        } else if !value.dtype().is_float() || value.dtype() == self.floats {
+            return Ok(value);
+        }
+        let narrow = value.cast(self.floats);
+        match (value.is_finite() & !narrow.is_finite()).any(..).to_scalar()? {
+            true => {
+                Err(Error::argument(name, format_args!("values that {} holds", self.floats), "a larger one"))
+            }
+            false => Ok(narrow),
+        }
     }
 
     fn read(&self, model: &Layer, source: impl Read + Seek) -> Result<Unmatched> {

@@ -71,6 +71,13 @@ pub fn write_group(
             DType::F32 => "float32",
             DType::I32 => "int32",
             DType::Bool => "bool",
+            DType::F16 | DType::BF16 | DType::I8 => {
+                return Err(Error::argument(
+                    name,
+                    "a type that TF.js has, so no quantized weight",
+                    value.spec(),
+                ));
+            }
         };
         let mut entry = json!({"name": name, "shape": value.shape().to_vec(), "dtype": dtype});
         if is_optimizer_state {

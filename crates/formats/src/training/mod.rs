@@ -12,12 +12,14 @@ mod state;
 mod tfjs;
 
 use quadrel_core_tensor::{Error, Result, Tensor};
+use quadrel_layers::Policy;
 use quadrel_layers::config::{Config, Value};
 use quadrel_models::Model;
 use quadrel_train::Objective;
-use quadrel_train::optimizers::Optimizer;
+use quadrel_train::optimizers::{LossScaling, Optimizer};
 
 pub use self::classes::Classes;
+pub use self::state::LOSS_SCALE;
 use crate::architecture::Outline;
 use crate::weights::Listings;
 use crate::{Dialect, Registry};
@@ -134,8 +136,8 @@ fn parse(
     }
     let object =
         config.take("optimizer")?.or(config.take("optimizer_config")?).unwrap_or(Value::from("RMSprop"));
-    // Scaling the loss changes nothing in `f32`.
-    let scalers = ["LossScaleOptimizer", "LossScaleOptimizerV3", "Custom>LossScaleOptimizerV3"];
+    let scaling = optimizer::read_loss_scaling(&object)?;
+    let scalers = [optimizer::SCALING, "LossScaleOptimizerV3", "Custom>LossScaleOptimizerV3"];
     let object =
         scalers.iter().find_map(|class| unwrapped(&object, class, "inner_optimizer")).unwrap_or(&object);
 
@@ -146,6 +148,9 @@ fn parse(
         _ => object,
     };
     let optimizer = optimizer::read(object, model, classes)?;
+    // Keras leaves out the scaling that it adds by itself.
+    let implied = model.uses_policy(Policy::MixedFloat16).then(LossScaling::default);
+    scaling.or(implied).map_or(Ok(()), |scaling| optimizer.set_loss_scaling(scaling))?;
     let objectives = objectives::Reader { classes, outline, dialect }.objectives(&mut config)?;
     // These say how Python runs a step. Sample weights go by their shape.
     config.ignore(&[

@@ -3,7 +3,7 @@
 use quadrel_core_tensor::{Result, VariableId};
 use quadrel_layers::config::{Config, OWN_PREFIX, Value, json, unexpected};
 use quadrel_models::Model;
-use quadrel_train::optimizers::Optimizer;
+use quadrel_train::optimizers::{LossScaling, Optimizer};
 use quadrel_train::saving::Settings;
 use quadrel_train::schedules::LearningRate;
 
@@ -12,6 +12,8 @@ use super::{in_class, unwrapped};
 
 /// Keras has no place for the weights that are spared from decay, so this class of ours wraps the optimizer.
 const SPARING: &str = "ExcludeFromWeightDecay";
+
+pub const SCALING: &str = "LossScaleOptimizer";
 
 /// Reads or writes the shared options that are null unless they are set.
 macro_rules! optional_settings {
@@ -49,13 +51,26 @@ pub fn read(object: &Value, model: &Model, classes: &Classes) -> Result<Optimize
         }
         let rule = class.read(&mut config)?;
         read_settings(&mut config, &mut settings)?;
-        // Scaling the loss changes nothing in `f32`, and Keras's Adafactor is the same whatever `relative_step` is.
+        // A fixed scale changes nothing in `f32` and gives way to a dynamic one in `f16`.
+        // Keras's Adafactor is the same whatever `relative_step` is.
         config.ignore(&["name", "jit_compile", "is_legacy_optimizer", "loss_scale_factor", "relative_step"]);
         config.finish()?;
         let default = if class.name == "SGD" { 0.01.into() } else { rule.learning_rate() };
         let optimizer = Optimizer::from_parts(rule, rate.unwrap_or(default), settings);
         optimizer.validate().map(|()| optimizer)
     })
+}
+
+/// That of an optimizer which wraps another to scale its loss.
+pub fn read_loss_scaling(object: &Value) -> Result<Option<LossScaling>> {
+    if unwrapped(object, SCALING, "inner_optimizer").is_none() {
+        return Ok(None);
+    }
+    let ((_, mut config), default) = (Config::of_class(object)?, LossScaling::default());
+    Ok(Some(LossScaling {
+        initial_scale: config.take("initial_scale")?.unwrap_or(default.initial_scale),
+        dynamic_growth_steps: config.take("dynamic_growth_steps")?.unwrap_or(default.dynamic_growth_steps),
+    }))
 }
 
 fn read_settings(config: &mut Config<'_>, settings: &mut Settings) -> Result<()> {
@@ -103,6 +118,17 @@ fn prepare_muon(config: &mut Config<'_>) -> Result<()> {
 }
 
 pub fn write(optimizer: &Optimizer, model: &Model, classes: &Classes) -> Result<Value> {
+    let inner = write_unscaled(optimizer, model, classes)?;
+    let Some(LossScaling { initial_scale, dynamic_growth_steps }) = optimizer.loss_scaling() else {
+        return Ok(inner);
+    };
+    let config = json!({"inner_optimizer": inner, "initial_scale": initial_scale, "dynamic_growth_steps": dynamic_growth_steps});
+    Ok(
+        json!({"module": "keras.optimizers", "class_name": SCALING, "config": config, "registered_name": null}),
+    )
+}
+
+fn write_unscaled(optimizer: &Optimizer, model: &Model, classes: &Classes) -> Result<Value> {
     let settings = optimizer.settings();
     let object = classes.rules.write(optimizer.rule(), |config| {
         match optimizer.current_rate() {

@@ -12,6 +12,9 @@ use crate::Dialect;
 use crate::architecture::Outline;
 use crate::weights::KerasWeight;
 
+/// What the names of a `LossScaleOptimizer`'s own scalars start with.
+pub const LOSS_SCALE: &str = "loss_scale_";
+
 /// What one array of a file is.
 enum Place {
     Variable(Variable),
@@ -19,7 +22,7 @@ enum Place {
     Velocity(Variable, f32),
     LearningRate(Variable),
     /// A slot that the library keeps without using it, with the shape that it must have if it is written.
-    Unused(Option<Shape>),
+    Unused(Shape),
 }
 
 /// How a library lists the state. Its default is Keras 3's way.
@@ -69,7 +72,9 @@ impl Order {
 
     /// Each array with a name for it. With no `weights`, those of an optimizer that has taken no step.
     fn places(self, optimizer: &Optimizer, mut weights: Vec<&KerasWeight>) -> Vec<(String, Place)> {
-        let Some(Scalars { steps, learning_rate, shared }) = optimizer.scalars() else { return Vec::new() };
+        let Some(Scalars { steps, learning_rate, shared, scaler }) = optimizer.scalars() else {
+            return Vec::new();
+        };
         if self.sorted_by_name {
             weights.sort_by_cached_key(|weight| format!("{}:0", weight.name));
         }
@@ -78,7 +83,12 @@ impl Order {
             shared.enumerate().map(|(at, it)| (format!("shared_{at}"), Place::Variable(it))).collect();
 
         let mut places = Vec::new();
-        places.extend((0..4).filter(|_| self.loss_scaled).map(|_| (String::new(), Place::Unused(None))));
+        if self.loss_scaled {
+            let own = scaler.map(|it| [it.good_steps, it.scale].map(Place::Variable));
+            let unused = || [(); 2].map(|()| Place::Unused(Shape::default()));
+            let scalars = unused().into_iter().chain(own.unwrap_or_else(unused));
+            places.extend(scalars.enumerate().map(|(at, place)| (format!("{LOSS_SCALE}{at}"), place)));
+        }
         places.extend((!self.no_steps).then(|| ("iter".into(), Place::Variable(steps))));
         places.extend(
             learning_rate
@@ -121,7 +131,7 @@ impl Order {
                 add(2 + (kind + 1).saturating_sub(interleaved), &format!("slot_{kind}"), slot(variable));
             }
             if self.spare_slots {
-                add(usize::MAX, "unused", Place::Unused(Some(weight.variable.shape().clone())));
+                add(usize::MAX, "unused", Place::Unused(weight.variable.shape().clone()));
             }
         }
         places.sort_by_key(|&(group, _)| group);
@@ -196,6 +206,7 @@ fn build(optimizer: &Optimizer, outline: &Outline) -> Result<()> {
 
 /// In Keras 3's order or in TF.js's. An optimizer that has taken no step has none to speak of.
 pub fn write(optimizer: &Optimizer, outline: &Outline, dialect: Dialect) -> Result<Vec<(String, Tensor)>> {
+    optimizer.scalars().map_or(Ok(()), |scalars| optimizer.build_on(scalars.steps.device()))?;
     let mut weights: Vec<_> = outline.trainable().collect();
     if weights.iter().any(|weight| optimizer.kept_for(&weight.variable).is_some()) {
         // Some may have been unfrozen since the last step.
@@ -204,6 +215,7 @@ pub fn write(optimizer: &Optimizer, outline: &Outline, dialect: Dialect) -> Resu
         weights.clear();
     }
     let mut order = Order::candidates(dialect, false)[0];
+    order.loss_scaled = optimizer.loss_scaling().is_some() && !order.sums_gradients;
     // TF.js's RMSProp has a velocity even without momentum.
     let has_one_slot =
         |it: &&KerasWeight| optimizer.kept_for(&it.variable).is_some_and(|kept| kept.slots.len() == 1);
@@ -212,12 +224,12 @@ pub fn write(optimizer: &Optimizer, outline: &Outline, dialect: Dialect) -> Resu
         && weights.iter().all(has_one_slot);
 
     let places = order.places(optimizer, weights);
-    let device = places.first().and_then(|(_, place)| place.variable()).map(|it| it.device().clone());
+    let device = places.iter().find_map(|(_, place)| place.variable()).map(|it| it.device().clone());
     let value = |place: Place| match place {
         Place::Variable(variable) | Place::LearningRate(variable) => Some(variable.value()),
         Place::Velocity(variable, factor) if factor != 0.0 => Some(variable.value() / factor),
         Place::Velocity(variable, _) => Some(variable.value()),
-        Place::Unused(shape) => Some(Tensor::zeros(shape?, device.as_ref()?)),
+        Place::Unused(shape) => Some(Tensor::zeros(shape, device.as_ref()?)),
     };
     Ok(places.into_iter().filter_map(|(name, place)| Some((name, value(place)?))).collect())
 }

@@ -10,6 +10,7 @@ use super::names::expect_same;
 use super::outline::joined;
 use super::{KerasWeight, Outline};
 use crate::hdf5::{Group, Stored};
+use crate::training::LOSS_SCALE;
 
 /// The group, inside a layer's, of what it needs to resume exactly. Keras passes over it.
 const OWN: &str = "quadrel";
@@ -57,16 +58,10 @@ impl Arrays {
     }
 
     pub fn optimizer_state(&self, outline: &Outline, device: &Device) -> Result<Vec<(String, Tensor)>> {
-        let vars = |group: &'static str| {
-            (0..).map_while(move |index: usize| self.0.get(&format!("{group}/vars/{index}")))
-        };
-        // One that scales the loss wraps the real one.
-        let group = if vars("optimizer/inner_optimizer").next().is_some() {
-            "optimizer/inner_optimizer"
-        } else {
-            "optimizer"
-        };
-        state(vars(group).enumerate().map(|(index, stored)| (index.to_string(), stored)), outline, device)
+        let vars = (0..).map_while(|index: usize| {
+            Some((index.to_string(), self.0.get(&format!("optimizer/vars/{index}"))?))
+        });
+        state(vars, outline, device)
     }
 
     /// Restores the layers' generators and seeds, and `with_states` what they carry from one batch to the next.
@@ -106,12 +101,19 @@ impl Arrays {
 pub fn write(outline: &Outline, optimizer: Vec<(String, Tensor)>, device: &Device) -> Vec<(String, Tensor)> {
     let mut arrays: Vec<_> =
         outline.weights.iter().map(|weight| (weight.key.clone(), weight.variable.value())).collect();
-    arrays.extend(
-        optimizer
-            .into_iter()
-            .enumerate()
-            .map(|(index, (_, value))| (format!("optimizer/vars/{index}"), value)),
-    );
+    // Keras lists the state of an optimizer that scales the loss, and again that of the one inside it.
+    let own = optimizer.iter().take_while(|(name, _)| name.starts_with(LOSS_SCALE)).count();
+    for (group, state) in [("optimizer", &optimizer[..]), ("optimizer/inner_optimizer", &optimizer[own..])]
+        .into_iter()
+        .take(1 + own.min(1))
+    {
+        arrays.extend(
+            state
+                .iter()
+                .enumerate()
+                .map(|(index, (_, value))| (format!("{group}/vars/{index}"), value.clone())),
+        );
+    }
     for (group, layer) in &outline.groups {
         let mut add = |name: &str, value: Option<Tensor>| {
             arrays.extend(value.map(|value| (joined(&[group, OWN, name]), value)))

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quadrel_core_tensor::{Error, Result, Shape, Tensor, Variable, VariableId};
+use quadrel_core_tensor::{DType, Error, Result, Shape, Tensor, Variable, VariableId};
 use quadrel_layers::{Layer, LayerId, Part, Weight, numbered};
 use quadrel_models::wiring::Container;
 
@@ -36,6 +36,12 @@ impl KerasWeight {
     /// Gives it its value. If the shapes differ, the error names the weight and both.
     pub fn fill(&self, value: &Tensor) -> Result<()> {
         self.expect(value.shape())?;
+        if self.variable.spec().dtype == DType::I8 && value.dtype().is_float() {
+            return Err(Error::other(format_args!(
+                "weight `{}` is quantized, but the file has floats",
+                self.path
+            )));
+        }
         self.variable.assign(&value.cast(self.variable.spec().dtype))
     }
 
@@ -150,7 +156,7 @@ impl<'a> Walk<'a> {
     }
 
     fn own_weights(&mut self, class: &str, mut weights: Vec<(String, Weight)>, group: &str, scope: &str) {
-        weights.sort_by_key(|(_, weight)| !weight.is_learned());
+        weights.sort_by_key(|(_, weight)| !(weight.is_learned() || weight.is_quantized()));
         let (mut counts, mut cells) = (HashMap::<&str, usize>::new(), 0);
         for (name, weight) in &weights {
             let (holder, own) = name.rsplit_once('/').unwrap_or(("", name));

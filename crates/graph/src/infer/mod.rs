@@ -16,10 +16,10 @@ macro_rules! ensure {
 mod sequence;
 mod window;
 
-const FLOAT: &[DType] = &[DType::F32];
-const NUMBER: &[DType] = &[DType::F32, DType::I32];
+const FLOAT: &[DType] = &[DType::F32, DType::F16, DType::BF16];
+const NUMBER: &[DType] = &[DType::F32, DType::F16, DType::BF16, DType::I32, DType::I8];
 const BITS: &[DType] = &[DType::I32, DType::Bool];
-const ANY: &[DType] = &[DType::F32, DType::I32, DType::Bool];
+const ANY: &[DType] = &[DType::F32, DType::F16, DType::BF16, DType::I32, DType::I8, DType::Bool];
 
 impl Op {
     /// The spec of this operation's result. Backends rely on it: whatever passes here is safe to run.
@@ -99,7 +99,7 @@ impl Op {
                 elementwise(inputs, FLOAT)
             }
             (&Self::MatMul(layout), [lhs, rhs]) => {
-                Ok(Spec::new(product(&lhs.shape, &rhs.shape, layout)?, common_type(inputs, FLOAT)?))
+                Ok(Spec::new(product(&lhs.shape, &rhs.shape, layout)?, product_type(inputs, layout.factors)?))
             }
 
             (Self::Conv(conv), &[first, second]) => window::conv(conv, [first, second]),
@@ -142,6 +142,14 @@ fn common_type(inputs: &[&Spec], allowed: &[DType]) -> Inferred<DType> {
     ensure!(inputs.iter().all(|x| x.dtype == dtype), "the types differ; convert one with `cast`");
     ensure!(allowed.contains(&dtype), "not defined for {dtype}; convert it with `cast({:?})`", allowed[0]);
     Ok(dtype)
+}
+
+/// A backend's own passes may have converted the factors already, or put several terms in each integer.
+fn product_type(inputs: &[&Spec], factors: DType) -> Inferred<DType> {
+    match factors {
+        DType::F32 => common_type(inputs, FLOAT),
+        narrow => common_type(inputs, &[DType::F32, narrow, DType::I32]).map(|_| DType::F32),
+    }
 }
 
 fn broadcast(inputs: &[&Spec]) -> Inferred<Shape> {

@@ -1,8 +1,8 @@
-use super::{FLOAT, Inferred, common_type, indexable};
+use super::{FLOAT, Inferred, common_type, indexable, product_type};
 use crate::{Conv, DType, Role, Shape, Spec, Sweep, Sweeps};
 
 pub fn conv(conv: &Conv, inputs: [&Spec; 2]) -> Inferred {
-    let Conv { sweeps, groups, gives } = conv;
+    let Conv { sweeps, groups, gives, factors } = conv;
     check(sweeps, &inputs)?;
     let shape_of = |role| inputs[usize::from(gives.others()[1] == role)].shape.clone();
     let last = |role| shape_of(role)[sweeps.0.len() + 1];
@@ -26,7 +26,7 @@ pub fn conv(conv: &Conv, inputs: [&Spec; 2]) -> Inferred {
     for role in gives.others() {
         ensure!(shape_of(role) == wanted(role), "{} must have shape {}", shape_of(role), wanted(role));
     }
-    Ok(Spec::new(wanted(*gives), common_type(&inputs, FLOAT)?))
+    Ok(Spec::new(wanted(*gives), product_type(&inputs, *factors)?))
 }
 
 pub fn max_pool(sweeps: &Sweeps, winners: bool, x: &Spec) -> Inferred {

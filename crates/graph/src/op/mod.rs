@@ -111,6 +111,35 @@ impl Op {
         matches!(self, Self::Reshape(_) | Self::Broadcast(_) | Self::Transpose(_) | Self::Slice(_))
     }
 
+    /// Whether it only puts elements in other places, and so works on any type as it is.
+    pub fn only_moves(&self) -> bool {
+        self.is_view()
+            || matches!(
+                self,
+                Self::Unary(Unary::Copy)
+                    | Self::Paste(_)
+                    | Self::Concat(_)
+                    | Self::Gather(_)
+                    | Self::Scatter { add: false, .. }
+            )
+    }
+
+    /// The [`factors`](MatMul::factors) of a matrix product or a convolution. Any other operation has `f32`.
+    pub fn factors(&self) -> DType {
+        match *self {
+            Self::MatMul(MatMul { factors, .. }) | Self::Conv(Conv { factors, .. }) => factors,
+            _ => DType::F32,
+        }
+    }
+
+    /// The same operation with these.
+    pub fn with_factors(mut self, dtype: DType) -> Self {
+        if let Self::MatMul(MatMul { factors, .. }) | Self::Conv(Conv { factors, .. }) = &mut self {
+            *factors = dtype;
+        }
+        self
+    }
+
     /// Whether its kernel can run the chain that reads it, on results that have not left the cache.
     pub fn takes_epilogue(&self) -> bool {
         match self {
@@ -311,13 +340,15 @@ pub struct Indexing {
     pub batch_axes: usize,
 }
 
-/// How the factors of a matrix product are stored.
+/// How the factors of a matrix product are stored and multiplied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MatMul {
     /// Whether the left one is `[k, m]` instead of `[m, k]`.
     pub lhs_transposed: bool,
     /// The layout of the right one.
     pub rhs: Rhs,
+    /// The type that a backend may convert `f32` factors to, where that is faster. The sums are `f32` all the same.
+    pub factors: DType,
 }
 
 /// The layout of the right factor of a matrix product.
@@ -336,7 +367,7 @@ pub enum Rhs {
 impl MatMul {
     /// The product of two factors, either of which may be stored transposed.
     pub fn transposing(lhs: bool, rhs: bool) -> Self {
-        Self { lhs_transposed: lhs, rhs: if rhs { Rhs::Transposed } else { Rhs::Plain } }
+        Self { lhs_transposed: lhs, rhs: if rhs { Rhs::Transposed } else { Rhs::Plain }, factors: DType::F32 }
     }
 
     /// The leading axes and `[m, k]` of a left factor of rank 2 or more.

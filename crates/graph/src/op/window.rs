@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Shape;
+use crate::{DType, Shape};
 
 /// How a window moves along one spatial axis. Tap `t` of output `o` lies on input `o * stride + t * dilation - before`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,6 +72,15 @@ pub struct Conv {
     pub groups: usize,
     /// What is computed.
     pub gives: Role,
+    /// As [`MatMul::factors`](crate::MatMul::factors).
+    pub factors: DType,
+}
+
+impl Conv {
+    /// One whose factors keep their type.
+    pub fn new(sweeps: Sweeps, groups: usize, gives: Role) -> Self {
+        Self { sweeps, groups, gives, factors: DType::F32 }
+    }
 }
 
 /// A tensor of a convolution. Each is the gradient, with respect to itself, of one sum of products of all three.

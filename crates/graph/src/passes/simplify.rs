@@ -37,7 +37,7 @@ fn absorb_views(graph: &Graph, node: &mut Node) {
                     *transposed = !*transposed;
                 }
             }
-            *layout = MatMul::transposing(transposed[0], transposed[1]);
+            *layout = MatMul { factors: layout.factors, ..MatMul::transposing(transposed[0], transposed[1]) };
         }
         _ => {}
     }

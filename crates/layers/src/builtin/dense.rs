@@ -1,6 +1,7 @@
 use quadrel_core_tensor::{Outputs, Result};
 
 use super::Activation;
+use crate::quantization::Scaling;
 use crate::{Call, Forward, Init, Module, Options, Weight, expect};
 
 /// A fully connected layer: `activation(x @ kernel + bias)`.
@@ -29,7 +30,9 @@ impl Forward for Dense {
         expect::positive("units", self.units)?;
         call.keep_mask();
 
-        let mut y = x.matmul(&call.weight(&self.kernel, [x.dim(-1), self.units], Init::GlorotUniform)?);
+        let (shape, scaling) = ([x.dim(-1), self.units], Scaling::of_outputs(1, 2, [self.units].into()));
+        let mut y =
+            call.kernel(&self.kernel, shape.into(), (Init::GlorotUniform, None), scaling)?.right_of(x, shape);
         if self.use_bias {
             y += call.weight(&self.bias, [self.units], Init::Zeros)?;
         }

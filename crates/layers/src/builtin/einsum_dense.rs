@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
+use std::iter::repeat_n;
 
-use quadrel_core_tensor::{Error, Outputs, Result, Shape, Tensor};
+use quadrel_core_tensor::{Error, Outputs, Result, Shape};
 
 use super::Activation;
+use crate::quantization::Scaling;
 use crate::{Call, Forward, Init, Module, Options, PartialShape, Weight, expect};
 
 /// `activation(einsum(equation, x, kernel) + bias)`: `EinsumDense::new("abc,cde->abde", [None, Some(8), Some(64)])`.
@@ -55,6 +57,22 @@ impl<'a> Letters<'a> {
         valid.then_some(Self { input, kernel, output, elided })
     }
 
+    /// The positions of the letters that the output lacks.
+    fn summed(&self, word: &str) -> impl Iterator<Item = usize> {
+        word.match_indices(|letter| !self.output.contains(letter)).map(|(axis, _)| axis)
+    }
+
+    /// Keras keeps a kernel's scales so that they broadcast to the output.
+    fn scaling(&self, lengths: &BTreeMap<char, usize>) -> Scaling {
+        let own =
+            self.output.chars().map(|letter| if self.kernel.contains(letter) { lengths[&letter] } else { 1 });
+        Scaling {
+            shared: self.summed(self.kernel).collect(),
+            own: self.output.chars().filter_map(|letter| self.kernel.find(letter)).collect(),
+            shape: repeat_n(1, self.elided[0]).chain(own).chain(repeat_n(1, self.elided[1])).collect(),
+        }
+    }
+
     /// The length of each letter of the input and the output, if `output_shape` agrees with the input.
     fn lengths(&self, input: &Shape, output_shape: &PartialShape) -> Option<BTreeMap<char, usize>> {
         let mut lengths: BTreeMap<_, _> =
@@ -94,9 +112,10 @@ impl Forward for EinsumDense {
             let own = letters.kernel.chars().filter(|&letter| letters.output.contains(letter) == outputs);
             own.map(|letter| lengths[&letter] as f32).product()
         };
-        let kernel =
-            call.variable_with_fans(&self.kernel, shape, Init::GlorotUniform, Some([fan(false), fan(true)]))?;
-        let mut y = Tensor::einsum(&self.equation, [x, &kernel.value()])?;
+        let init = (Init::GlorotUniform, Some([fan(false), fan(true)]));
+        let kernel = call.kernel(&self.kernel, shape, init, letters.scaling(&lengths))?;
+        let summed: Vec<_> = letters.summed(letters.input).map(|axis| letters.elided[0] + axis).collect();
+        let mut y = kernel.einsum(&self.equation, x, &summed)?;
 
         if let Some(axes) = &self.bias_axes {
             let known = !axes.is_empty() && axes.chars().all(|letter| letters.output.contains(letter));

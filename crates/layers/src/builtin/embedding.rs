@@ -1,5 +1,6 @@
 use quadrel_core_tensor::{DType, Outputs, Result};
 
+use crate::quantization::Scaling;
 use crate::{Call, Forward, Init, Module, Options, Weight, expect};
 
 /// A learned vector for each index from 0 up to `input_dim`. Any other index is an error.
@@ -28,7 +29,10 @@ impl Forward for Embedding {
 
         let init = Init::RandomUniform { min: -0.05, max: 0.05 };
         let indices = x.cast(DType::I32);
-        let y = call.weight(&self.embeddings, [self.input_dim, self.output_dim], init)?.gather(&indices, 0);
+        let scaling = Scaling { shared: vec![1], own: vec![0], shape: [self.input_dim].into() };
+        let y = call
+            .kernel(&self.embeddings, [self.input_dim, self.output_dim].into(), (init, None), scaling)?
+            .rows(&indices);
         call.set_mask(&y, self.mask_zero.then(|| indices.not_equal(0)))?;
         Ok(y.into())
     }

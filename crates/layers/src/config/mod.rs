@@ -14,6 +14,7 @@ pub use self::classes::{Catalog, Class, Object};
 pub use self::settings::Setting;
 pub(crate) use self::settings::named;
 use crate::Weight;
+pub use crate::quantization::take_quantization_config;
 
 /// What precedes the names of classes and functions that Keras does not have.
 pub const OWN_PREFIX: &str = "quadrel>";

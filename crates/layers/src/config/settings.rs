@@ -152,7 +152,7 @@ impl Setting for Padding {
     }
 }
 
-/// Every width of float is computed as `f32`, and every integer as `i32`.
+/// Layers compute every width of float as `f32`, and every integer as `i32`.
 impl Setting for DType {
     fn read(value: &Value, _: &Config<'_>) -> Result<Self> {
         let name = value.as_str().or(value["config"]["name"].as_str()).unwrap_or_default();
@@ -160,14 +160,17 @@ impl Setting for DType {
             "float" | "bfloat" | "_infer" => Ok(Self::F32),
             "int" | "uint" => Ok(Self::I32),
             "bool" => Ok(Self::Bool),
-            _ => Err(unexpected("", "floats, integers or bools that are not quantized", value)),
+            _ => Err(unexpected("", "floats, integers or bools", value)),
         }
     }
 
     fn write(&self, _: &Config<'_>) -> Result<Value> {
         Ok(json!(match self {
             Self::F32 => "float32",
+            Self::F16 => "float16",
+            Self::BF16 => "bfloat16",
             Self::I32 => "int32",
+            Self::I8 => "int8",
             Self::Bool => "bool",
         }))
     }

@@ -54,7 +54,7 @@ fn what_would_be_ignored_or_does_not_fit_is_named() -> Result<()> {
     let cases: [(&str, Value, &[&str]); 14] = [
         ("/config/layers/1/config/time_major", json!(true), &["lstm", "time_major", "true"]),
         ("/config/layers/2/config/lora_rank", json!(4), &["dense", "lora_rank", "ignored"]),
-        ("/config/layers/2/config/dtype", json!("int8_from_float32"), &["dense", "quantized"]),
+        ("/config/layers/2/config/dtype", json!("int4_from_float32"), &["dense", "int4", "int8"]),
         ("/config/layers/2/config/activation", json!("my_function"), &["dense", "my_function", "substitute"]),
         ("/config/layers/2/config/units", json!(5), &["conv1d/kernel", "[2, 5, 1]", "[2, 2, 1]"]),
         ("/config/layers/2/config/units", json!(1u64 << 30), &["conv1d/kernel", "1073741824"]),

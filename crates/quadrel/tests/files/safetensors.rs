@@ -143,3 +143,26 @@ fn patterns_rename_transpose_and_ignore_numbered_layers() -> Result<()> {
     assert_mentions(format.transposed("h.1").load(&model, &path), &["transposed", "h.1"]);
     Ok(())
 }
+
+#[test]
+fn halves_and_codes_are_saved_at_their_size_and_nothing_overflows_in_silence() -> Result<()> {
+    let (device, folder) = (device(), tempfile::tempdir()?);
+    let (path, build) =
+        (folder.path().join("w.safetensors"), || Sequential::on(&device).input([64]).add(Dense::new(64)));
+    let (mut model, mut other) = (build(), build());
+    for dtype in [DType::F16, DType::BF16] {
+        Safetensors::new().floats_as(dtype).save(&model, &path)?;
+        Safetensors::new().load(&other, &path)?;
+        assert!(path.metadata()?.len() < 9000);
+        assert_eq!(bits(&other.get_weights()?[0]), bits(&model.get_weights()?[0].cast(dtype)));
+    }
+    other.set_weights(&[Tensor::full([64, 64], 7e4, &device), Tensor::zeros([64], &device)])?;
+    assert_mentions(Safetensors::new().floats_as(DType::F16).save(&other, &path), &["dense/kernel", "f16"]);
+
+    [&mut *model, &mut *other].into_iter().try_for_each(Model::quantize)?;
+    Safetensors::new().save(&model, &path)?;
+    Safetensors::new().load(&other, &path)?;
+    assert!(path.metadata()?.len() < 5000);
+    assert_eq!(weight_bits(&other), weight_bits(&model));
+    Ok(())
+}

@@ -37,7 +37,7 @@ impl Host {
             (step * step * std::f64::consts::SQRT_2 + f64::from(seed) * std::f64::consts::FRAC_1_PI).fract()
         };
         let values = (0..count).map(|index| range.start + unit(index) * (range.end - range.start));
-        let values = values.map(|value| if dtype == DType::F32 { value } else { value.floor() }).collect();
+        let values = values.map(|value| if dtype.is_float() { value } else { value.floor() }).collect();
         Self { shape: shape.to_vec(), dtype, values }
     }
 
@@ -47,8 +47,8 @@ impl Host {
 
     pub fn of(shape: &[usize], dtype: DType, seed: u32) -> Self {
         match dtype {
-            DType::F32 => Self::floats(shape, seed),
-            DType::I32 => Self::new(shape, dtype, -9.0..10.0, seed),
+            DType::F32 | DType::F16 | DType::BF16 => Self { dtype, ..Self::floats(shape, seed) },
+            DType::I32 | DType::I8 => Self::new(shape, dtype, -9.0..10.0, seed),
             DType::Bool => Self::new(shape, dtype, 0.0..2.0, seed),
         }
     }
@@ -72,6 +72,9 @@ impl Host {
         match self.dtype {
             DType::F32 => upload(self, device, |value| value as f32),
             DType::I32 => upload(self, device, |value| value as i32),
+            DType::F16 => upload(self, device, quadrel::f16::from_f64),
+            DType::BF16 => upload(self, device, quadrel::bf16::from_f64),
+            DType::I8 => upload(self, device, |value| value as i8),
             DType::Bool => upload(self, device, |value| value != 0.0),
         }
         .unwrap()

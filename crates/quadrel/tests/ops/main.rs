@@ -3,6 +3,7 @@
 mod functions;
 mod gradients;
 mod harness;
+mod narrow;
 mod optimizations;
 mod programs;
 mod results;

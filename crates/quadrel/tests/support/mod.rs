@@ -9,8 +9,8 @@ pub mod oracle;
 use std::fmt::Debug;
 
 use proptest::test_runner::{Config, RngSeed};
-use quadrel::Shape;
 use quadrel::prelude::*;
+use quadrel::{Shape, with_element};
 
 /// A device of the test's own, so that its counts are exact: the CPU, unless `QUADREL_TEST_GPU` is set.
 pub fn device() -> Device {
@@ -52,11 +52,7 @@ pub fn wave(shape: impl Into<Shape>, phase: f64, device: &Device) -> Tensor {
 /// The elements of a tensor of any type, exactly.
 #[track_caller]
 pub fn values(tensor: &Tensor) -> Vec<f64> {
-    match tensor.dtype() {
-        DType::F32 => tensor.to_vec::<f32>().unwrap().into_iter().map(f64::from).collect(),
-        DType::I32 => tensor.to_vec::<i32>().unwrap().into_iter().map(f64::from).collect(),
-        DType::Bool => tensor.to_vec::<bool>().unwrap().into_iter().map(f64::from).collect(),
-    }
+    with_element!(tensor.dtype(), T => tensor.to_vec::<T>().unwrap().into_iter().map(f64::from).collect())
 }
 
 /// The shape and the bits, with all NaNs alike.

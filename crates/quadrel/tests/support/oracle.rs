@@ -4,6 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use quadrel::{bf16, f16};
 use quadrel_graph::{
     Backend, Binary, Buffer, Compare, Conv, DType, Error, Graph, Indexing, Op, Plan, Reduction, Result, Rhs,
     Role, Span, Spec, Sweeps, Unary,
@@ -29,6 +30,9 @@ impl Backend for Oracle {
         let values = match spec.dtype {
             DType::F32 => words.map(|word| f32::from_ne_bytes(word).into()).collect(),
             DType::I32 => words.map(|word| i32::from_ne_bytes(word).into()).collect(),
+            DType::F16 => bytes.as_chunks().0.iter().map(|&half| f16::from_ne_bytes(half).into()).collect(),
+            DType::BF16 => bytes.as_chunks().0.iter().map(|&half| bf16::from_ne_bytes(half).into()).collect(),
+            DType::I8 => bytes.iter().map(|&byte| byte.cast_signed().into()).collect(),
             DType::Bool => bytes.iter().map(|&byte| byte.into()).collect(),
         };
         Ok(Buffer::new(Array { spec: spec.clone(), values }))
@@ -39,6 +43,13 @@ impl Backend for Oracle {
         match spec.dtype {
             DType::F32 => read(bytemuck::cast_slice(&values.iter().map(|&it| it as f32).collect::<Vec<_>>())),
             DType::I32 => read(bytemuck::cast_slice(&values.iter().map(|&it| it as i32).collect::<Vec<_>>())),
+            DType::F16 => {
+                read(bytemuck::cast_slice(&values.iter().map(|&it| f16::from_f64(it)).collect::<Vec<_>>()))
+            }
+            DType::BF16 => {
+                read(bytemuck::cast_slice(&values.iter().map(|&it| bf16::from_f64(it)).collect::<Vec<_>>()))
+            }
+            DType::I8 => read(bytemuck::cast_slice(&values.iter().map(|&it| it as i8).collect::<Vec<_>>())),
             DType::Bool => read(&values.iter().map(|&it| it as u8).collect::<Vec<_>>()),
         }
         Ok(())
@@ -75,7 +86,13 @@ impl Plan for Naive {
                     &node.spec,
                 )?,
             };
-            arrays.push(Array { spec: node.spec.clone(), values });
+            let stored = |value: f64| match node.spec.dtype {
+                DType::F16 => f16::from_f32(value as f32).into(),
+                DType::BF16 => bf16::from_f32(value as f32).into(),
+                DType::I8 => (value as i8).into(),
+                DType::F32 | DType::I32 | DType::Bool => value,
+            };
+            arrays.push(Array { spec: node.spec.clone(), values: values.into_iter().map(stored).collect() });
         }
         outputs.extend(self.0.outputs.iter().map(|&id| Buffer::new(arrays[id].clone())));
         for update in self.0.updates() {
@@ -164,7 +181,7 @@ fn taps(sweeps: &Sweeps, place: &[usize]) -> Vec<[usize; 2]> {
 }
 
 /// Visits every product of an input, a weight and an output, and adds two of its factors to the third.
-fn convolve(Conv { sweeps, groups, gives }: &Conv, inputs: &[&Array], spec: &Spec) -> Vec<f64> {
+fn convolve(Conv { sweeps, groups, gives, .. }: &Conv, inputs: &[&Array], spec: &Spec) -> Vec<f64> {
     let [first, second] = gives.others().map(|role| role as usize);
     let mut shapes = [&spec.shape; 3];
     (shapes[first], shapes[second]) = (&inputs[0].spec.shape, &inputs[1].spec.shape);
@@ -235,7 +252,7 @@ fn element(op: &Op, inputs: &[&Array], index: &[usize]) -> f64 {
         Op::Compare(Compare::Greater) => (at(0) > at(1)).into(),
         Op::Compare(Compare::GreaterEqual) => (at(0) >= at(1)).into(),
         Op::Select => at(if at(0) != 0.0 { 1 } else { 2 }),
-        Op::Cast(DType::F32) | Op::Broadcast(_) => at(0),
+        Op::Cast(DType::F32 | DType::F16 | DType::BF16 | DType::I8) | Op::Broadcast(_) => at(0),
         Op::Cast(DType::I32) => (at(0) as i32).into(),
         Op::Cast(DType::Bool) => (at(0) != 0.0).into(),
         Op::Slice(ref spans) => inputs[0].at(&through(spans, index)),

@@ -1,7 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use quadrel_core_tensor::{DType, Data, Device, Element, Error, Result, Shape, Spec, Tensor};
+use quadrel_core_tensor::{
+    DType, Data, Device, Element, Error, Result, Shape, Spec, Tensor, bf16, f16, with_element,
+};
 
 /// Values of any shape on the host. Clones and rows share their memory.
 #[derive(Clone)]
@@ -30,21 +32,13 @@ impl Array {
 
     /// A tensor's values.
     pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
-        match tensor.dtype() {
-            DType::F32 => tensor.read(|values: &[f32]| Self::from_slice(values, tensor.shape()))?,
-            DType::I32 => tensor.read(|values: &[i32]| Self::from_slice(values, tensor.shape()))?,
-            DType::Bool => tensor.read(|values: &[bool]| Self::from_slice(values, tensor.shape()))?,
-        }
+        with_element!(tensor.dtype(), T => tensor.read(|values: &[T]| Self::from_slice(values, tensor.shape()))?)
     }
 
     /// Its values on a device.
     #[inline]
     pub fn to_tensor(&self, device: &Device) -> Result<Tensor> {
-        match self.dtype() {
-            DType::F32 => Tensor::from_slice::<f32>(self.as_slice()?, self.shape(), device),
-            DType::I32 => Tensor::from_slice::<i32>(self.as_slice()?, self.shape(), device),
-            DType::Bool => Tensor::from_slice::<bool>(self.as_slice()?, self.shape(), device),
-        }
+        with_element!(self.dtype(), T => Tensor::from_slice::<T>(self.as_slice()?, self.shape(), device))
     }
 
     /// The shape and the type.
@@ -122,8 +116,13 @@ impl Array {
     fn scalar(value: f32, dtype: DType) -> Result<Self> {
         match dtype {
             DType::F32 => Self::new(value),
+            DType::F16 => Self::new(f16::from_f32(value)),
+            DType::BF16 => Self::new(bf16::from_f32(value)),
             DType::I32 if value.fract() == 0.0 => Self::new(value as i32),
-            DType::I32 => Err(Error::argument("padding", "an integer, for integers", value)),
+            DType::I8 if f32::from(value as i8) == value => Self::new(value as i8),
+            DType::I32 | DType::I8 => {
+                Err(Error::argument("padding", format_args!("an integer, for {dtype}"), value))
+            }
             DType::Bool => Self::new(value != 0.0),
         }
     }

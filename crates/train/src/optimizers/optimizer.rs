@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use quadrel_core_tensor::{Device, Error, Result, Tape, Tensor, Variable, VariableId, checked, untraced};
+use quadrel_core_tensor::{
+    DType, Device, Error, Result, Tape, Tensor, Variable, VariableId, checked, untraced,
+};
 use rustc_hash::FxHashSet;
 
 use super::settings::Settings;
 use super::state::{Kept, Scalars, State};
-use super::{Parameter, UpdateRule};
+use super::{LossScaling, Parameter, UpdateRule};
 use crate::schedules::LearningRate;
 
 /// An update rule and its state. `compile` makes one from a rule; a custom loop uses one directly.
@@ -34,7 +36,8 @@ impl Optimizer {
     /// Changes the options. What is kept depends on them, so it starts afresh.
     pub(super) fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(&mut self.settings);
-        Self { state: Mutex::new(State::new(self.state.into_inner().learning_rate)), ..self }
+        let State { learning_rate, loss_scaling, .. } = self.state.into_inner();
+        Self { state: Mutex::new(State { loss_scaling, ..State::new(learning_rate) }), ..self }
     }
 
     /// Checks the options.
@@ -63,8 +66,35 @@ impl Optimizer {
     ) -> Result<Tensor> {
         let tape = Tape::start();
         let loss = loss()?;
-        self.apply(weights, &tape.gradients(&loss, weights.iter().map(Parameter::variable))?)?;
+        self.apply(weights, &self.gradients(tape, &loss, weights)?)?;
         Ok(loss)
+    }
+
+    /// Like [`Tape::gradients`], by way of the scaled loss if it has [`LossScaling`].
+    pub fn gradients(&self, tape: Tape, loss: &Tensor, weights: &[impl Parameter]) -> Result<Vec<Tensor>> {
+        let sources = weights.iter().map(Parameter::variable);
+        self.loss_scaling().map_or(Ok(()), |_| self.build_on(loss.device()))?;
+        let Some(scaler) = self.scalars().and_then(|it| it.scaler) else {
+            return tape.gradients(loss, sources);
+        };
+        let scale = scaler.scale.value();
+        checked(|| Ok(tape.gradients(&(loss * &scale), sources)?.into_iter().map(|it| it / &scale).collect()))
+    }
+
+    /// Its loss scaling, if it has any. Training gives it the default if a layer computes in `f16`.
+    pub fn loss_scaling(&self) -> Option<LossScaling> {
+        self.state.lock().loss_scaling
+    }
+
+    /// Scales the loss in [`minimize`](Self::minimize), [`gradients`](Self::gradients) and `fit`. Set it before the first step.
+    pub fn set_loss_scaling(&self, scaling: LossScaling) -> Result<()> {
+        scaling.validate()?;
+        let mut state = self.state.lock();
+        if state.scalars.as_ref().is_some_and(|it| it.scaler.is_some()) {
+            return Err(Error::op("set_loss_scaling", "the optimizer has begun to scale its loss already"));
+        }
+        state.loss_scaling = Some(scaling);
+        Ok(())
     }
 
     /// Takes one step, with one gradient for each weight. After an error, nothing has changed.
@@ -135,7 +165,7 @@ impl Optimizer {
         self.state.lock().averaged(weights).try_for_each(|(weight, average)| weight.assign(&average.value()))
     }
 
-    /// A share of each variable that it holds, in Keras's order: the step count, a constant learning rate, the
+    /// A share of each variable that it holds, in Keras's order: those of loss scaling, the step count, a constant learning rate, the
     /// moving averages, the accumulated gradients, the slots, and the rule's shared scalars.
     pub fn variables(&self) -> Vec<Variable> {
         self.state.lock().variables(self.rule.interleaved_slots())
@@ -223,6 +253,13 @@ fn validate_gradients(weights: &[impl Parameter], gradients: &[Tensor]) -> Resul
     }
     let mut seen = FxHashSet::default();
     for (index, (weight, gradient)) in weights.iter().map(Parameter::variable).zip(gradients).enumerate() {
+        if weight.spec().dtype != DType::F32 {
+            return Err(Error::argument(
+                format_args!("weights[{index}]"),
+                "f32, which small steps do not round away",
+                weight.spec(),
+            ));
+        }
         if !seen.insert(weight.id()) {
             return Err(Error::argument(
                 "weights",

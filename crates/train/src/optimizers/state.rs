@@ -5,12 +5,14 @@ use std::collections::hash_map::Entry;
 use quadrel_core_tensor::{Device, Result, Tensor, Variable, VariableId};
 use rustc_hash::FxHashMap;
 
+use super::loss_scaling::{LossScaling, Scaler};
 use super::settings::Settings;
 use super::{Parameter, UpdateRule};
 use crate::schedules::LearningRate;
 
 pub(super) struct State {
     pub learning_rate: LearningRate,
+    pub loss_scaling: Option<LossScaling>,
     /// Created with the first weight's slots, on its device.
     pub scalars: Option<Scalars>,
     pub weights: FxHashMap<VariableId, Kept>,
@@ -26,6 +28,8 @@ pub struct Scalars {
     pub learning_rate: Option<Variable>,
     /// See [`UpdateRule::shared`].
     pub shared: Vec<Variable>,
+    /// Present with [`LossScaling`].
+    pub scaler: Option<Scaler>,
 }
 
 /// What an optimizer keeps for one weight.
@@ -45,6 +49,10 @@ impl Scalars {
         Self {
             steps: change(&self.steps),
             learning_rate: self.learning_rate.as_ref().map(&mut change),
+            scaler: self
+                .scaler
+                .as_ref()
+                .map(|it| Scaler { good_steps: change(&it.good_steps), scale: change(&it.scale) }),
             shared: self.shared.iter().map(change).collect(),
         }
     }
@@ -60,7 +68,13 @@ impl Kept {
 
 impl State {
     pub fn new(learning_rate: LearningRate) -> Self {
-        Self { learning_rate, scalars: None, weights: FxHashMap::default(), swapped: false }
+        Self {
+            learning_rate,
+            loss_scaling: None,
+            scalars: None,
+            weights: FxHashMap::default(),
+            swapped: false,
+        }
     }
 
     /// Creates the scalars, unless they exist.
@@ -74,7 +88,13 @@ impl State {
                 },
                 steps: Variable::new(&Tensor::new(0, device))?,
                 shared: rule.shared().into_iter().map(scalar).collect::<Result<_>>()?,
+                scaler: None,
             });
+        }
+        if let (Some(scaling), Some(Scalars { scaler: scaler @ None, .. })) =
+            (self.loss_scaling, &mut self.scalars)
+        {
+            *scaler = Some(scaling.start(device)?);
         }
         Ok(())
     }
@@ -104,10 +124,11 @@ impl State {
     }
 
     pub fn variables(&self, interleaved: usize) -> Vec<Variable> {
-        let Some(Scalars { steps, learning_rate, shared }) = &self.scalars else { return Vec::new() };
+        let Some(Scalars { steps, learning_rate, shared, scaler }) = &self.scalars else { return Vec::new() };
         let mut weights: Vec<_> = self.weights.values().collect();
         weights.sort_by_key(|kept| kept.position);
-        let variables = [steps].into_iter().chain(learning_rate);
+        let variables =
+            scaler.iter().flat_map(|it| [&it.good_steps, &it.scale]).chain([steps]).chain(learning_rate);
         let variables = variables.chain(weights.iter().flat_map(|kept| &kept.average));
         let variables = variables.chain(weights.iter().flat_map(|kept| &kept.accumulator));
         let mut slots: Vec<_> = weights.iter().flat_map(|kept| kept.slots.iter().enumerate()).collect();
@@ -124,7 +145,7 @@ impl State {
         let forked =
             |(old, new): &(VariableId, VariableId)| Some((*new, self.weights.get(old)?.map(&mut *copy)));
         let weights = weights.iter().filter_map(forked).collect();
-        Self { learning_rate: self.learning_rate.clone(), scalars, weights, swapped: self.swapped }
+        Self { learning_rate: self.learning_rate.clone(), scalars, weights, ..*self }
     }
 
     /// Each of these weights that has an average, with it.

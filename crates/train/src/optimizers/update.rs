@@ -14,7 +14,7 @@ impl State {
         rule: &dyn UpdateRule,
         settings: &Settings,
         weights: &'a [impl Parameter],
-        gradients: &[Tensor],
+        given: &[Tensor],
     ) -> Result<Vec<(&'a Variable, Tensor)>> {
         let Some(scalars) = self.scalars.as_ref().filter(|_| !weights.is_empty()) else {
             return Ok(Vec::new());
@@ -23,7 +23,7 @@ impl State {
         let steps = scalars.steps.value() + 1;
         let mut next = vec![(&scalars.steps, steps.clone())];
 
-        let (mut gradients, mut number, mut due) = (gradients.to_vec(), steps.clone(), None);
+        let (mut gradients, mut number, mut due) = (given.to_vec(), steps.clone(), None);
         if let Some(period) = settings.accumulated_steps() {
             let due = due.insert((&steps % period).equal(0));
             number = (steps - 1) / period + 1;
@@ -70,6 +70,9 @@ impl State {
             );
         }
         next.extend(scalars.shared.iter().zip(step.shared).map(|(scalar, value)| when_due(scalar, value)));
+        if let Some((scaling, scaler)) = self.loss_scaling.zip(scalars.scaler.as_ref()) {
+            scaling.guard(scaler, given, &mut next);
+        }
         Ok(next)
     }
 

@@ -45,7 +45,8 @@ impl Tiling {
             tiling.cycles(&conv.sweeps, sizes, level).saturating_add(weights(tiling.points()) / 2)
         };
         let best = [Self::Two, Self::Four].into_iter().min_by_key(|&tiling| cost(tiling))?;
-        (cost(best) < plain.saturating_add(weights(9) / 2) / 8 * 7).then_some(best)
+        let terms = if sizes.takes_words(conv, level) { 2 } else { 1 };
+        (cost(best) < plain.saturating_add(weights(9) / 2) / terms / 8 * 7).then_some(best)
     }
 
     pub fn points(self) -> usize {

@@ -1,5 +1,6 @@
 use quadrel_core_tensor::{Result, Shape, Tensor};
 
+use crate::quantization::Scaling;
 use crate::{Call, Cloner, Field, Init, Visitor, Weight};
 
 /// A dense layer from some last axes to several new ones. Its weights have those axes, as in Keras, but it is one
@@ -22,9 +23,11 @@ impl Projection {
     ) -> Result<Tensor> {
         let (leading, inputs) = x.shape().split_at(x.rank() - axes);
         let [rows, depth, width] = [leading, inputs, outputs].map(|axes| Shape::from(axes).count());
-        let (shape, fans) = ([inputs, outputs].concat().into(), [depth as f32, width as f32]);
-        let kernel = call.variable_with_fans(&self.kernel, shape, Init::GlorotUniform, Some(fans))?.value();
-        let mut y = x.reshape([rows, depth]).matmul(&kernel.reshape([depth, width]));
+        let (shape, fans) = (Shape::from([inputs, outputs].concat()), [depth as f32, width as f32]);
+        let scaling =
+            Scaling::of_outputs(axes, shape.rank(), [&vec![1; leading.len()], outputs].concat().into());
+        let kernel = call.kernel(&self.kernel, shape, (Init::GlorotUniform, Some(fans)), scaling)?;
+        let mut y = kernel.right_of(&x.reshape([rows, depth]), [depth, width]);
         if bias {
             y += call.weight(&self.bias, outputs, Init::Zeros)?.reshape([width]);
         }
