@@ -47,7 +47,15 @@ impl<'a> Value<'a> {
     }
 
     pub fn as_form(&self, form: Form) -> Option<&Resident> {
-        self.supplied.into_iter().chain(&self.made).find(|resident| resident.serves(form))
+        let kept = self.supplied.and_then(|resident| resident.converted.get()).map(|kept| &**kept);
+        self.supplied.into_iter().chain(kept).chain(&self.made).find(|resident| resident.serves(form))
+    }
+
+    /// Leaves an input's last conversion with it. The batch that made it must have succeeded.
+    pub fn keep_conversion(&mut self) {
+        if let Some((resident, converted)) = self.supplied.zip(self.made.pop()) {
+            resident.converted.get_or_init(|| converted.into());
+        }
     }
 }
 

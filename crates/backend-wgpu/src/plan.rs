@@ -6,6 +6,7 @@ use std::{fmt, mem};
 use parking_lot::Mutex;
 use quadrel_graph::{Buffer, Error, NodeId, Plan, Result};
 
+use crate::Packing;
 use crate::batch::{Submit, Value};
 use crate::bounds::{Analysis, Bounds};
 use crate::gpu::Gpu;
@@ -25,6 +26,8 @@ pub struct Recipe {
     /// The outputs, then the new value of each input in `updated`.
     pub results: Vec<(ValueId, NodeId)>,
     pub updated: Vec<usize>,
+    /// The inputs that stay the same from run to run.
+    pub weights: Vec<ValueId>,
 }
 
 pub struct Step {
@@ -83,6 +86,9 @@ impl GpuPlan {
             })
         })?;
         self.listing.lock().record(log);
+        if self.gpu.target.options.packing == Packing::Lazy {
+            self.recipe.weights.iter().for_each(|&weight| values[weight].keep_conversion());
+        }
 
         for &IndexCheck { value, len, .. } in
             checks.iter().filter(|check| !bounds(check.node).index(check.len))

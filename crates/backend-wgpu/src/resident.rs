@@ -1,3 +1,5 @@
+use std::sync::OnceLock;
+
 use quadrel_graph::{Buffer, Error, Result};
 
 use crate::bounds::Bounds;
@@ -13,6 +15,8 @@ pub struct Resident {
     pub host: Option<Vec<u32>>,
     /// What is known of the values, if they are integers.
     pub bounds: Bounds,
+    /// A weight's conversion, which would otherwise be made again in every run.
+    pub converted: OnceLock<Box<Resident>>,
 }
 
 impl Resident {
@@ -24,11 +28,11 @@ impl Resident {
     }
 
     pub fn on_device(form: Form, image: Image) -> Self {
-        Self { form, image: Some(image), host: None, bounds: Bounds::ANY }
+        Self { image: Some(image), host: None, ..Self::empty(form) }
     }
 
     pub fn empty(form: Form) -> Self {
-        Self { form, image: None, host: Some(Vec::new()), bounds: Bounds::ANY }
+        Self { form, image: None, host: Some(Vec::new()), bounds: Bounds::ANY, converted: OnceLock::new() }
     }
 
     /// Whether a program that wants `form` can take it as it is.

@@ -39,6 +39,7 @@ impl Gpu {
                 Bounds::ANY
             },
             host: (form.count <= KEPT_COUNT).then(|| words.into_owned()),
+            converted: Default::default(),
         })
     }
 

@@ -200,8 +200,9 @@ impl<'a> Call<'a> {
         self.context.initializes
     }
 
-    pub(crate) fn is_quantized(&self) -> bool {
-        self.context.quantized
+    /// Whether a file will fill new kernels with codes.
+    pub(crate) fn expects_codes(&self) -> bool {
+        self.context.quantized && !self.context.initializes
     }
 
     pub(crate) fn draw_seed(&self) -> u64 {

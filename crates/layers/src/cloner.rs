@@ -116,7 +116,7 @@ impl Cloner {
             });
         let (variable, scales) = match encoded {
             Some([codes, scales]) => (codes, Some(Weight::with(Some(scales), false))),
-            None => (self.variable(variable), cell.scales.get().map(|scales| self.weight(scales))),
+            None => (self.variable(variable), weight.scales().map(|scales| self.weight(scales))),
         };
         let copy = Weight::with(Some(variable), cell.learned);
         cell.scaling.get().inspect(|&scaling| _ = copy.cell.scaling.set(scaling.clone()));

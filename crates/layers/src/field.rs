@@ -41,7 +41,7 @@ parts!(Randomness: randomness, State: state, Layer: layer);
 impl Field for Weight {
     fn visit_as(&self, name: &str, visitor: &mut Visitor<'_>) {
         visitor(name, Part::Weight(self));
-        self.cell.scales.get().inspect(|scales| visitor(&format!("{name}_scale"), Part::Weight(scales)));
+        self.scales().inspect(|scales| visitor(&format!("{name}_scale"), Part::Weight(scales)));
     }
 
     fn clone_field(&self, cloner: &mut Cloner) -> Self {

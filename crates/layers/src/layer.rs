@@ -214,7 +214,7 @@ impl Layer {
     pub(crate) fn copied_core(core: &Core, cloner: &mut Cloner) -> Arc<Core> {
         let settings = core.settings();
         let seeds = settings.seeds.as_deref().cloned().map(Arc::new);
-        Core::new(core.module.clone_with(cloner), Settings { seeds, quantized: false, ..settings })
+        Core::new(core.module.clone_with(cloner), Settings { seeds, ..settings })
     }
 }
 

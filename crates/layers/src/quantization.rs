@@ -1,6 +1,6 @@
 //! Kernels of eight bits, as Keras has them: whole numbers from -127 to 127, to be divided by a scale for each output.
 
-use quadrel_core_tensor::{DType, Result, Shape, Tensor, Variable, checked, untraced, with_factors};
+use quadrel_core_tensor::{DType, Result, Shape, Tensor, Variable, traced, with_factors};
 
 use crate::config::{Value, unexpected};
 use crate::{Call, Config, Init, Weight};
@@ -27,14 +27,14 @@ impl Scaling {
 
     /// The codes and the scales of a kernel.
     pub fn encode(&self, kernel: &Tensor) -> Result<[Variable; 2]> {
-        untraced(|| {
-            checked(|| {
-                let scales = scales_of(kernel, &self.shared);
-                let kept =
-                    scales.transpose(&[&self.shared[..], &self.own].concat()[..]).reshape(&self.shape[..]);
-                Ok([Variable::new(&(kernel * scales).round().cast(DType::I8))?, Variable::new(&kept)?])
-            })
-        })
+        // Traced, so that no copy of the kernel is made on the way.
+        let encode = traced(|[kernel]| {
+            let scales = scales_of(kernel, &self.shared);
+            let kept = scales.transpose(&[&self.shared[..], &self.own].concat()[..]).reshape(&self.shape[..]);
+            Ok([(kernel * scales).round().cast(DType::I8), kept])
+        });
+        let [codes, scales] = encode.call([kernel])?;
+        Ok([Variable::new(&codes)?, Variable::new(&scales)?])
     }
 
     /// The scales, such that they broadcast to the kernel.
@@ -61,8 +61,8 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub fn of(weight: &Weight, variable: &Variable) -> Self {
-        let (values, cell) = (variable.value(), &weight.cell);
-        let scales = cell.scaling.get().zip(cell.scales.get().and_then(Weight::variable));
+        let values = variable.value();
+        let scales = weight.cell.scaling.get().zip(weight.scales().and_then(Weight::variable));
         Self { scales: scales.map(|(scaling, scales)| scaling.beside(&values, &scales.value())), values }
     }
 
@@ -126,8 +126,8 @@ impl Call<'_> {
         scaling: Scaling,
     ) -> Result<Kernel> {
         let first = weight.cell.scaling.get_or_init(|| scaling.clone());
-        if self.is_quantized() && weight.variable().is_none() {
-            weight.reserve_codes(&shape, self.device());
+        if self.expects_codes() {
+            weight.reserve_codes(&shape, &first.shape, self.device());
         }
         let kernel = Kernel::of(weight, self.variable_with_fans(weight, shape, init, fans)?);
         // A layer that it is tied to may sum over other axes.

@@ -84,16 +84,22 @@ impl Weight {
         self.cell.learned && !self.is_quantized()
     }
 
-    /// Whether its variable holds `i8` codes. Its layer then lists their scales after it, as `{name}_scale`.
+    /// Whether its variable holds `i8` codes.
     pub fn is_quantized(&self) -> bool {
-        self.cell.scales.get().is_some()
+        self.scales().is_some()
     }
 
-    /// Like [`reserve`](Self::reserve), as a quantized one.
-    pub(crate) fn reserve_codes(&self, shape: &Shape, device: &Device) {
-        let Some(scaling) = self.cell.scaling.get() else { return };
-        self.cell.scales.get_or_init(Self::non_trainable).reserve(&scaling.shape, device);
-        self.cell.variable.get_or_init(|| Variable::unfilled(Spec::new(shape, DType::I8), device));
+    /// What its codes are divided by, if it is quantized. Its layer lists them after it, as `{name}_scale`.
+    pub fn scales(&self) -> Option<&Self> {
+        self.cell.scales.get()
+    }
+
+    /// Like [`reserve`](Self::reserve), as codes with scales of that shape.
+    pub fn reserve_codes(&self, shape: &Shape, scales: &Shape, device: &Device) {
+        self.cell.variable.get_or_init(|| {
+            self.cell.scales.get_or_init(Self::non_trainable).reserve(scales, device);
+            Variable::unfilled(Spec::new(shape, DType::I8), device)
+        });
     }
 
     /// Builds it with this shape and no value, unless it is built. The value must be assigned before it is used.

@@ -17,7 +17,7 @@ mod window;
 
 use std::mem;
 
-use quadrel_graph::passes::{self, Operand, Views, decompose, fuse, schedule, widen};
+use quadrel_graph::passes::{self, Operand, Views, decompose, fuse, schedule, stable_nodes, widen};
 use quadrel_graph::{DType, Graph, NodeId, Op, Result, Spec};
 
 use self::chain::Chain;
@@ -56,6 +56,7 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Recipe> {
             bounds: Analysis::new(graph),
             results: Vec::new(),
             updated: Vec::new(),
+            weights: Vec::new(),
         },
     };
     for (id, _) in graph.inputs() {
@@ -211,10 +212,14 @@ impl<'a> Lowering<'a> {
         self.recipe.updated =
             self.graph.updates().iter().map(|update| self.home(update.input).value).collect();
 
-        let Recipe { steps, values, checks, results, .. } = &mut self.recipe;
+        let stable = stable_nodes(self.graph);
+        self.recipe.weights =
+            self.graph.inputs().filter(|&(id, _)| stable[id]).map(|(id, _)| self.home(id).value).collect();
+
+        let Recipe { steps, values, checks, results, weights, .. } = &mut self.recipe;
         let mut needed_later = vec![false; *values];
         let kept = results.iter().map(|&(value, _)| value).chain(checks.iter().map(|check| check.value));
-        kept.for_each(|value| needed_later[value] = true);
+        kept.chain(weights.iter().copied()).for_each(|value| needed_later[value] = true);
         for step in steps.iter_mut().rev() {
             let used = step.program.inputs.iter().map(|input| input.value);
             step.last_uses = used.filter(|&value| !mem::replace(&mut needed_later[value], true)).collect();

@@ -169,8 +169,11 @@ impl Reader<'_> {
     /// Gives every weight its shape.
     fn build(&self, model: &Model, entry: &Value) -> Result<()> {
         for (path, shape) in entry[OWN]["weights"].as_object().into_iter().flatten() {
-            let shape: Shape = Setting::read(shape, &Config::default())?;
-            model.weight(path)?.reserve(&shape, model.device());
+            let (weight, shape) = (model.weight(path)?, Shape::read(shape, &Config::default())?);
+            match Setting::read(&entry[OWN]["scales"][path], &Config::default())? {
+                Some(scales) => weight.reserve_codes(&shape, &scales, model.device()),
+                None => _ = weight.reserve(&shape, model.device()),
+            }
         }
         let declared = model.inputs();
         let inputs = if declared.is_empty() { wiring::built_for(entry)? } else { declared.clone() };

@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::mem;
 
-use quadrel_core_tensor::{Error, Result};
+use quadrel_core_tensor::{DType, Error, Result};
 use quadrel_layers::builtin::{Operation, RNNCell};
 use quadrel_layers::config::{Catalog, Class, Config, OWN_PREFIX, Value, json};
-use quadrel_layers::{Layer, LayerId, Part};
+use quadrel_layers::{Layer, LayerId, NamedWeight, Part};
 use quadrel_models::wiring::Container;
 use quadrel_models::{Input, Model};
 use serde_json::Map;
@@ -46,11 +47,14 @@ pub fn write(model: &Model, dialect: Dialect, registry: &Registry) -> Result<(Va
         entry[OWN]["format"] = FORMAT.into();
         writer.open_len.inspect(|&len| entry[OWN]["example_len"] = len.into());
         if inputs.is_empty() {
-            let shapes = model
-                .weights()
-                .into_iter()
-                .map(|weight| (weight.path, Value::from(&weight.variable.shape()[..])));
-            entry[OWN]["weights"] = shapes.collect();
+            let (mut shapes, mut weights) = (Map::new(), model.weights().into_iter());
+            while let Some(NamedWeight { path, variable, .. }) = weights.next() {
+                if let Some(scales) = (variable.spec().dtype == DType::I8).then(|| weights.next()).flatten() {
+                    entry[OWN]["scales"][&path] = scales.variable.shape()[..].into();
+                }
+                shapes.insert(path, variable.shape()[..].into());
+            }
+            entry[OWN]["weights"] = shapes.into();
         }
     }
     Ok((entry, Outline::new(model, writer.listings.into_inner())))
@@ -175,9 +179,12 @@ impl Writer<'_> {
             is_ours.then(|| disown(&mut entry));
         }
         layer.pinned_training().inspect(|&training| entry[OWN]["training"] = training.into());
-        let mut tied = Map::new();
+        let (mut tied, mut follows_codes) = (Map::new(), false);
         layer.visit_own(&mut |name, part| {
-            if let Part::Weight(weight) = part {
+            // Scales go with their codes.
+            if let Part::Weight(weight) = part
+                && !mem::replace(&mut follows_codes, weight.is_quantized())
+            {
                 tied.extend(
                     self.weights.number(&weight.address()).map(|number| (name.into(), number.into())),
                 );

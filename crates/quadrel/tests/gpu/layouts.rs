@@ -84,6 +84,25 @@ fn conversions_are_temporary_and_leave_the_tapes_values_alone() -> Result<()> {
 }
 
 #[test]
+fn a_weight_in_the_other_layout_is_converted_once_for_each_value() -> Result<()> {
+    let gpu = gpu!(packing: Packing::Lazy);
+    let (x, values) = (gpu.normal([5, 7], 1), [2, 3].map(|seed| gpu.normal([7, 7], seed)));
+    let (live, weight) = (gpu.backend.counters().live_bytes, Variable::new(&values[0])?);
+    let function = traced(|[x]| Ok([x.matmul(&weight.value())]));
+    for value in &values {
+        weight.assign(&unpacked(value))?;
+        let calls = || {
+            (0..3).for_each(|_| assert_eq!(bits(&function.call([&x]).unwrap()[0]), bits(&x.matmul(value))))
+        };
+        assert_eq!(gpu.count(conversions, calls), [1, 0]);
+    }
+    drop(function);
+    drop(weight);
+    assert_eq!(gpu.backend.counters().live_bytes, live);
+    Ok(())
+}
+
+#[test]
 fn both_layouts_upload_and_download_directly_at_every_rank() -> Result<()> {
     for gpu in [gpu!(packing: Packing::Lazy), gpu!(packing: Packing::Never)] {
         for shape in [

@@ -87,14 +87,27 @@ fn what_is_not_quantized_goes_on_training() -> Result<()> {
 fn tied_weights_stay_tied_and_other_owners_keep_their_floats() -> Result<()> {
     let (device, table) = (device(), Weight::default());
     let embedding = Embedding::new(40, 40).embeddings(table.share()).seeded(1);
-    let mut model =
-        Sequential::on(&device).input_of([7], DType::I32).add(&embedding).add(Dense::new(40).kernel(table.share()));
+    let mut model = Sequential::on(&device)
+        .input_of([7], DType::I32)
+        .add(&embedding)
+        .add(Dense::new(40).kernel(table.share()));
     let x = tokens(&device) / 2;
     let exact = model.predict(&x)?;
     model.quantize()?;
     assert_eq!(model.weights().len(), 3);
     assert!(error(&model.predict(&x)?, &exact) < 0.02 && !table.is_quantized());
     assert_eq!(bits(&reloaded(&model)?.predict(&x)?), bits(&model.predict(&x)?));
+    Ok(())
+}
+
+#[test]
+fn a_model_that_does_not_say_what_it_takes_is_saved_quantized_too() -> Result<()> {
+    let device = device();
+    let (mut model, x) =
+        (Model::new(TimeDistributed::new(Dense::new(4)), &device), normal([2, 3, 5], 0, &device));
+    model.predict(&x)?;
+    model.quantize()?;
+    assert_eq!(bits(&reloaded(&reloaded(&model)?)?.predict(&x)?), bits(&model.predict(&x)?));
     Ok(())
 }
 
