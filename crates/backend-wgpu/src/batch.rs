@@ -209,7 +209,7 @@ impl Batch<'_> {
     }
 
     fn bind<'r>(
-        &self,
+        &'r self,
         pipeline: &Pipeline,
         parameter_buffer: usize,
         words: &[u32],
@@ -220,13 +220,10 @@ impl Batch<'_> {
             offset: 0,
             size: NonZeroU64::new(size_of_val(words) as u64),
         });
-        let mut entries = vec![BindGroupEntry { binding: 0, resource: parameters }];
-        let entry = |(binding, image): (u32, Option<&'r Image>)| {
-            Some(BindGroupEntry { binding, resource: binding_resource(image?) })
-        };
-        for entry in (1..).zip(images).filter_map(entry) {
-            entries.push(entry);
-        }
+        let resources = images.map(|image| image.map(binding_resource));
+        let entries = (0..).zip([Some(parameters)].into_iter().chain(resources));
+        let entries: Vec<_> =
+            entries.filter_map(|(binding, it)| Some(BindGroupEntry { binding, resource: it? })).collect();
         let descriptor =
             wgpu::BindGroupDescriptor { label: None, layout: &pipeline.bindings, entries: &entries };
         self.gpu.scoped(0, || Ok(self.gpu.device.create_bind_group(&descriptor)))

@@ -58,10 +58,17 @@ impl Arrays {
     }
 
     pub fn optimizer_state(&self, outline: &Outline, device: &Device) -> Result<Vec<(String, Tensor)>> {
-        let vars = (0..).map_while(|index: usize| {
-            Some((index.to_string(), self.0.get(&format!("optimizer/vars/{index}"))?))
-        });
-        state(vars, outline, device)
+        let vars = |group: &str| -> Vec<_> {
+            (0..).map_while(|index: usize| self.0.get(&format!("{group}/vars/{index}"))).collect()
+        };
+        // An optimizer that scales the loss has four scalars before the state of the one inside it, but not in Keras 2.
+        let [outer, inner] = ["optimizer", "optimizer/inner_optimizer"].map(vars);
+        let listed = if inner.is_empty() || outer.len() == inner.len() + 4 { outer } else { inner };
+        state(
+            listed.into_iter().enumerate().map(|(index, stored)| (index.to_string(), stored)),
+            outline,
+            device,
+        )
     }
 
     /// Restores the layers' generators and seeds, and `with_states` what they carry from one batch to the next.

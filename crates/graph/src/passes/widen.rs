@@ -2,8 +2,8 @@ use std::borrow::Cow;
 
 use crate::{DType, Graph, Node, NodeId, Op, Result};
 
-/// Spells out what arithmetic on narrow types means. Afterwards such values are only moved, cast to and from the type
-/// that they are computed in, or multiplied by a product that a backend has narrowed itself.
+/// Spells out what arithmetic on narrow types means. Afterwards such values are only moved, or cast to and from the type
+/// that they are computed in.
 pub fn widen(graph: &Graph) -> Result<Cow<'_, Graph>> {
     if !graph.nodes().iter().any(|node| node.spec.dtype.is_narrow()) {
         return Ok(Cow::Borrowed(graph));
@@ -12,7 +12,7 @@ pub fn widen(graph: &Graph) -> Result<Cow<'_, Graph>> {
         let narrow = node.inputs.iter().map(|&input| new[input].spec.dtype).find(|dtype| dtype.is_narrow());
         match (&node.op, narrow) {
             (&Op::Cast(to), _) => new.cast(node.inputs[0], to),
-            (op, Some(narrow)) if !op.only_moves() && op.factors() == DType::F32 => {
+            (op, Some(narrow)) if !op.only_moves() => {
                 let Node { op, mut inputs, spec } = node;
                 for input in &mut inputs {
                     *input = new.cast(*input, new[*input].spec.dtype.widened())?;

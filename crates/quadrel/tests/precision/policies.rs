@@ -88,6 +88,18 @@ fn mixed_training_follows_f32_even_where_gradients_are_too_small_for_f16() -> Re
 }
 
 #[test]
+fn loss_scaling_that_is_set_late_reaches_the_step_that_was_traced() -> Result<()> {
+    let device = device();
+    let (mut model, x, y) = (network(&device), normal([8, 40], 0, &device), normal([8, 33], 1, &device));
+    model.compile(SGD::new(0.01), MeanSquaredError::new())?;
+    (0..3).try_for_each(|_| model.train_on_batch(&x, &y).map(drop))?;
+    model.optimizer().unwrap().set_loss_scaling(LossScaling::default())?;
+    model.train_on_batch(&x, &y * f32::NAN)?;
+    assert_eq!(scale(&model), 16_384.0);
+    Ok(())
+}
+
+#[test]
 fn the_scale_halves_at_a_step_that_is_skipped_doubles_after_good_ones_and_is_saved() -> Result<()> {
     let device = device();
     let (mut model, x, y) = (network(&device), normal([8, 40], 0, &device), normal([8, 33], 1, &device));

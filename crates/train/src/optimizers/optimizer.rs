@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quadrel_core_tensor::{
-    DType, Device, Error, Result, Tape, Tensor, Variable, VariableId, checked, untraced,
+    DType, Device, Error, Result, Revision, Tape, Tensor, Variable, VariableId, checked, untraced,
 };
 use rustc_hash::FxHashSet;
 
@@ -18,6 +18,8 @@ pub struct Optimizer {
     rule: Arc<dyn UpdateRule>,
     settings: Settings,
     state: Mutex<State>,
+    /// Of the loss scaling, which traced steps depend on.
+    revision: Revision,
 }
 
 impl<R: UpdateRule> From<R> for Optimizer {
@@ -83,10 +85,11 @@ impl Optimizer {
 
     /// Its loss scaling, if it has any. Training gives it the default if a layer computes in `f16`.
     pub fn loss_scaling(&self) -> Option<LossScaling> {
+        self.revision.observe();
         self.state.lock().loss_scaling
     }
 
-    /// Scales the loss in [`minimize`](Self::minimize), [`gradients`](Self::gradients) and `fit`. Set it before the first step.
+    /// Scales the loss in [`minimize`](Self::minimize), [`gradients`](Self::gradients) and `fit`.
     pub fn set_loss_scaling(&self, scaling: LossScaling) -> Result<()> {
         scaling.validate()?;
         let mut state = self.state.lock();
@@ -94,12 +97,14 @@ impl Optimizer {
             return Err(Error::op("set_loss_scaling", "the optimizer has begun to scale its loss already"));
         }
         state.loss_scaling = Some(scaling);
+        self.revision.bump();
         Ok(())
     }
 
     /// Takes one step, with one gradient for each weight. After an error, nothing has changed.
     pub fn apply(&self, weights: &[impl Parameter], gradients: &[Tensor]) -> Result<()> {
         validate_gradients(weights, gradients)?;
+        self.revision.observe();
         self.build(weights)?;
         let state = self.state.lock();
         assign_all(&checked(|| state.next_values(&*self.rule, &self.settings, weights, gradients))?)
@@ -189,7 +194,7 @@ impl Optimizer {
             *spared = weights.iter().find(|(old, _)| old == spared).map_or(*spared, |&(_, new)| new);
         }
         let state = Mutex::new(self.state.lock().fork(weights, &mut copy));
-        Self { rule: Arc::clone(&self.rule), settings, state }
+        Self { rule: Arc::clone(&self.rule), settings, state, revision: Revision::default() }
     }
 }
 
@@ -197,7 +202,7 @@ impl Optimizer {
 impl Optimizer {
     /// An optimizer that has taken no step.
     pub fn from_parts(rule: Arc<dyn UpdateRule>, learning_rate: LearningRate, settings: Settings) -> Self {
-        Self { state: Mutex::new(State::new(learning_rate)), rule, settings }
+        Self { state: Mutex::new(State::new(learning_rate)), rule, settings, revision: Revision::default() }
     }
 
     /// Its formula.
