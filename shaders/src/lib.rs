@@ -32,6 +32,6 @@ sources! {
     kernels: ATTENTION = attention, CHAIN = chain, CONCAT = concat, CONV = conv, CONV_GRADIENT = conv_gradient,
     CUMSUM = cumsum, GATHER = gather, MATMUL = matmul, MAX_POOL = max_pool, PACK = pack, PASTE = paste,
     RECURRENT = recurrent, RECURRENT_GRADIENT = recurrent_gradient, REDUCE_COLUMNS = reduce_columns,
-    REDUCE_ROWS = reduce_rows, SCATTER = scatter, SOFTMAX = softmax, SORT = sort, SUM_SEGMENTS = sum_segments,
-    UNPACK = unpack, UNPOOL = unpool
+    REDUCE_ROWS = reduce_rows, SCATTER = scatter, SEARCH = search, SOFTMAX = softmax, SORT = sort,
+    SUM_SEGMENTS = sum_segments, UNPACK = unpack, UNPOOL = unpool
 }

@@ -131,7 +131,7 @@ def write_precision(root: Path) -> None:
         stack = [
             keras.Input((5,), dtype="int32"),
             keras.layers.Embedding(11, 40),
-            keras.layers.EinsumDense("abc,ecd->abde", (None, 4, 10), bias_axes="e"),
+            keras.layers.EinsumDense("abc,ecd->abde", (5, 4, 10), bias_axes="e"),
             keras.layers.EinsumDense("...de,def->...f", (36,)),
             keras.layers.EinsumDense("abc,bcd->adb", (7, 5)),
             keras.layers.Flatten(),

@@ -81,7 +81,13 @@ pub fn assemble(source: &Source, accesses: &[Access], poison_padding: bool) -> S
     // Parsing the arithmetic takes longer than all the rest, and kernels that only move data have no use for it.
     if !matches!(
         source.kernel,
-        Kernel::Concat | Kernel::Gather | Kernel::Pack | Kernel::Paste | Kernel::Sort | Kernel::Unpack
+        Kernel::Concat
+            | Kernel::Gather
+            | Kernel::Pack
+            | Kernel::Paste
+            | Kernel::Search
+            | Kernel::Sort
+            | Kernel::Unpack
     ) {
         text.extend([library::ELEMENTWISE, library::MATH]);
     }

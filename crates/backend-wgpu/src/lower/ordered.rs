@@ -1,6 +1,6 @@
 //! What is built on sorting: top-k, and scatter.
 
-use quadrel_graph::{Binary, DType, Indexing, NodeId, pieces};
+use quadrel_graph::{Binary, DType, Indexing, NodeId, Spec, pieces};
 
 use super::Lowering;
 use crate::layout::Layout;
@@ -24,12 +24,20 @@ impl Lowering<'_> {
         self.check_indices(id, index_value, table.shape[indexing.axis]);
         let [_, batches, picks] = indices.shape.around(0..indexing.batch_axes);
         let order = self.sort(index_value, DType::I32, [batches, picks, 1], picks, false);
+        let (len, mut search) = (table.shape[indexing.axis], Program::new(Kernel::Search, Layout::Unpacked));
+        let (listed, starts) = (search.form_of(indices), Spec::new([batches, len + 1], DType::I32));
+        search
+            .input("indices", index_value, listed)
+            .input("order", order, listed)
+            .set([("len", len), ("picks", picks)]);
+        let form = search.form_of(&starts);
+        let start_value = self.emit_for(search, form);
 
         for round in pieces(0..picks, MAX_UPDATES) {
             let mut program = self.indexed(Kernel::Scatter, id, indexing);
             for (name, value, spec) in [
                 ("table", value, table),
-                ("indices", index_value, indices),
+                ("starts", start_value, &starts),
                 ("order", order, indices),
                 ("updates", update_value, updates),
             ] {

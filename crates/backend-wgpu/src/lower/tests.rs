@@ -199,5 +199,5 @@ fn every_shader_is_valid() {
             kernels.insert(program.source.kernel);
         }
     }
-    assert_eq!(kernels.len(), 21, "all of `Kernel`");
+    assert_eq!(kernels.len(), 22, "all of `Kernel`");
 }
