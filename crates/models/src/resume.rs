@@ -1,8 +1,8 @@
 //! Takes a run's snapshot, and resumes from one.
 
-use quadrel_core_tensor::{Result, Rng, Variable};
+use quadrel_core_tensor::{Device, Result, Rng, Variable};
 use quadrel_layers::Part;
-use quadrel_train::optimizers::Optimizer;
+use quadrel_train::optimizers::{LossScaling, Optimizer};
 use quadrel_train::schedules::LearningRate;
 
 use crate::epochs::Epochs;
@@ -30,6 +30,7 @@ impl Epochs<'_, '_> {
         self.run.swap_in_averages(swapped)?;
         snapshot.keep_variables("weights", &variables)?;
         remember_optimizer(snapshot, optimizer, &weights)?;
+        remember_loss_scale(snapshot, optimizer, model.device())?;
         remember_layers(snapshot, model)?;
         self.callbacks.iter_mut().try_for_each(|callback| callback.remember(snapshot))
     }
@@ -58,6 +59,21 @@ fn remember_optimizer(
         optimizer.set_learning_rate(rate)?;
     }
     Ok(())
+}
+
+fn remember_loss_scale(snapshot: &mut Snapshot, optimizer: &Optimizer, device: &Device) -> Result<()> {
+    let scaler = || optimizer.scalars().and_then(|it| it.scaler).map(|it| [it.scale, it.good_steps]);
+    let mut scales = scaler().is_some();
+    snapshot.keep("scales its loss", &mut scales)?;
+    if !scales {
+        return Ok(());
+    }
+    // A step of the user's turns it on only when it first runs.
+    if optimizer.loss_scaling().is_none() {
+        optimizer.set_loss_scaling(LossScaling::default())?;
+    }
+    optimizer.build_on(device)?;
+    scaler().map_or(Ok(()), |variables| snapshot.keep_variables("loss scale", &variables))
 }
 
 /// Their generators, and the states that they carry from batch to batch. Either may not exist yet.
