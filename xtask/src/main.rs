@@ -4,6 +4,7 @@ mod bench;
 mod conformance;
 mod gpu;
 mod interop;
+mod mpi;
 mod peers;
 mod pretrained;
 mod python;
@@ -54,6 +55,12 @@ enum Task {
         #[arg(long, value_enum)]
         only: Option<interop::Part>,
     },
+    /// Runs the `distributed` example and the tests of distributed training, on loopback. It needs Open MPI.
+    Mpi {
+        /// Time ResNet-20 on one rank and on two instead. Use a quiet machine.
+        #[arg(long)]
+        time: bool,
+    },
     /// Compares the pretrained models with PyTorch, which it installs. `QUADREL_PYTHON` names a Python that has it already.
     Pretrained {
         /// Where to run them. The default is both.
@@ -85,6 +92,8 @@ fn main() -> ExitCode {
             peers::run(filter.as_deref(), backend, &harness)
         }
         Task::Bench { filter, backend, .. } => bench::run(filter.as_deref(), backend),
+        Task::Mpi { time: false } => mpi::test(),
+        Task::Mpi { time: true } => mpi::time(),
         Task::Pretrained { backend } => pretrained::run(backend),
         Task::Test { full } => test::run(full),
     };

@@ -25,6 +25,12 @@ impl Layout {
         let (y, sample_weight) = rest.split_at(self.targets);
         [x, y, sample_weight]
     }
+
+    /// A number for a replayer, since the arguments' specs do not say where the targets begin.
+    #[inline]
+    pub fn variant(self) -> u64 {
+        (self.inputs as u64) << 32 | self.targets as u64
+    }
 }
 
 /// Tensors that are known to have the same rows. They are borrowed as `T` is, or owned.
@@ -33,6 +39,8 @@ pub struct Samples<T> {
     pub tensors: SmallVec<[T; 4]>,
     pub layout: Layout,
     pub rows: usize,
+    /// Those of the whole batch, which are more if these are one rank's shard of it.
+    pub global_rows: usize,
 }
 
 /// The rows that inputs, targets and sample weights must all have.
@@ -63,17 +71,15 @@ impl<'a> Samples<&'a Tensor> {
     #[inline]
     pub fn new(parts: [&[&'a Tensor]; 3], device: &Device) -> Result<Self> {
         let layout = Layout { inputs: parts[0].len(), targets: parts[1].len() };
-        let mut samples = Self { tensors: SmallVec::new(), layout, rows: common_rows(parts, device)? };
+        let rows = common_rows(parts, device)?;
+        let mut samples = Self { tensors: SmallVec::new(), layout, rows, global_rows: rows };
         parts.into_iter().flatten().for_each(|&tensor| samples.tensors.push(tensor));
         Ok(samples)
     }
 
     pub fn owned(&self) -> Samples<Tensor> {
-        Samples {
-            tensors: self.tensors.iter().copied().cloned().collect(),
-            layout: self.layout,
-            rows: self.rows,
-        }
+        let Self { layout, rows, global_rows, .. } = *self;
+        Samples { tensors: self.tensors.iter().copied().cloned().collect(), layout, rows, global_rows }
     }
 
     #[inline]
@@ -98,12 +104,14 @@ impl<'a> Samples<&'a Tensor> {
 impl Samples<Tensor> {
     #[inline]
     pub fn borrowed(&self) -> Samples<&Tensor> {
-        Samples { tensors: self.tensors.iter().collect(), layout: self.layout, rows: self.rows }
+        let Self { layout, rows, global_rows, .. } = *self;
+        Samples { tensors: self.tensors.iter().collect(), layout, rows, global_rows }
     }
 
     /// These rows of every tensor.
     #[inline]
     pub fn pick(&self, rows: &[i32]) -> Result<Self> {
-        Ok(Self { tensors: Tensor::gather_rows(&self.tensors, rows)?, layout: self.layout, rows: rows.len() })
+        let tensors = Tensor::gather_rows(&self.tensors, rows)?;
+        Ok(Self { tensors, layout: self.layout, rows: rows.len(), global_rows: rows.len() })
     }
 }

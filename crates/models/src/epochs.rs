@@ -9,7 +9,7 @@ use crate::feed::Feed;
 use crate::fit::in_validation;
 use crate::progress::Progress;
 use crate::totals::Totals;
-use crate::{History, Snapshot};
+use crate::{History, Logs, Snapshot};
 
 pub struct Epochs<'a, 'c> {
     pub run: Run<'a>,
@@ -31,13 +31,13 @@ impl<'c> Epochs<'_, 'c> {
 
     fn all_epochs(&mut self) -> Result<()> {
         let (model, optimizer) = (self.run.model(), self.run.optimizer());
-        if !self.callbacks.is_empty() {
+        if !self.callbacks.is_empty() || self.run.replica.is_some() {
             optimizer.build_on(model.device())?;
         }
         self.notify(Callback::on_train_begin)?;
         let (first, mut step) = self.resume()?;
         for epoch in first..self.run.epochs.end {
-            if self.run.stopping {
+            if self.run.stops()? {
                 break;
             }
             self.epoch(epoch, std::mem::take(&mut step))?;
@@ -48,17 +48,24 @@ impl<'c> Epochs<'_, 'c> {
         if optimizer.uses_ema() && !self.history.epochs.is_empty() {
             optimizer.finalize_variable_values(&model.trainable_variables())?;
         }
-        self.notify(Callback::on_train_end)
+        self.notify(Callback::on_train_end)?;
+        self.run.align_weights()?;
+        // No rank succeeds unless all do.
+        self.run.stops().map(drop)
     }
 
     /// The epoch and the step to begin with.
     fn resume(&mut self) -> Result<(usize, usize)> {
         let mut place = (self.run.epochs.start, 0);
+        let joining = self.run.replica.map(|replica| (replica, self.feed.input_specs()));
         if let Some((path, mut snapshot)) = self.run.resumed.take() {
             let refused = |error| {
                 Error::file(&path, format_args!("cannot resume, so delete it to start afresh: {error}"))
             };
             self.remember(&mut snapshot, &mut place).map_err(refused)?;
+        }
+        if let Some((replica, inputs)) = joining {
+            replica.join(self.run.model(), &inputs, |snapshot| self.remember(snapshot, &mut place))?;
         }
         Ok(place)
     }
@@ -79,13 +86,13 @@ impl<'c> Epochs<'_, 'c> {
             self.notify(Callback::on_epoch_begin)?;
             (self.run.totals, self.run.finished) = (Totals::default(), None);
         }
-        if self.run.stopping {
+        if self.run.stops()? {
             return Ok(());
         }
         let mut progress =
             self.verbose.then(|| Progress::start(epoch, self.run.epochs.end, self.feed.steps()));
 
-        while !self.run.stopping {
+        while !self.run.stops()? {
             // One that is asked for after an epoch's last step, or before its first, waits for its end.
             let snapshot =
                 if self.run.step > 0 { self.wanted_snapshot((epoch, self.run.step))? } else { None };
@@ -93,7 +100,11 @@ impl<'c> Epochs<'_, 'c> {
             self.run.deliver(snapshot)?;
             self.class_weights.iter().try_for_each(|weights| weights.add_to(&mut batch))?;
             self.notify(Callback::on_train_batch_begin)?;
-            self.run.totals.add(training.trainer.run(model, &batch.borrowed())?, batch.rows)?;
+            let (totals, batch) = (&mut self.run.totals, batch.borrowed());
+            match self.run.replica {
+                None => totals.add(training.trainer.run(model, &batch)?, batch.rows)?,
+                Some(replica) => replica.train(model, training, &self.feed.findings, &batch, totals)?,
+            }
             self.notify(Callback::on_train_batch_end)?;
             self.run.step += 1;
             if let Some(progress) = &mut progress {
@@ -101,12 +112,11 @@ impl<'c> Epochs<'_, 'c> {
             }
         }
 
+        self.run.align_weights()?;
         let mut logs = self.run.logs()?;
         if self.run.validates_now() {
             self.notify(Callback::on_test_begin)?;
-            if let Some(feed) = &mut self.validation {
-                logs.add_validation(&evaluate(model, &training.tester, feed).map_err(in_validation)?);
-            }
+            self.validate(&mut logs).map_err(in_validation)?;
             self.run.finished = Some(logs.clone());
             self.notify(Callback::on_test_end)?;
         }
@@ -115,6 +125,16 @@ impl<'c> Epochs<'_, 'c> {
         }
         self.run.finished.get_or_insert(logs);
         self.notify(Callback::on_epoch_end)
+    }
+
+    fn validate(&mut self, logs: &mut Logs) -> Result<()> {
+        let Some(feed) = &mut self.validation else { return Ok(()) };
+        let (model, training, findings) = (self.run.model(), self.run.training, feed.findings.clone());
+        logs.add_validation(&evaluate(&training.tester, feed, |totals, batch| match self.run.replica {
+            None => totals.add(training.tester.run(model, batch)?, batch.rows),
+            Some(replica) => replica.test(model, training, &findings, batch, totals),
+        })?);
+        Ok(())
     }
 
     #[inline]

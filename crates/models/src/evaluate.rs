@@ -1,7 +1,8 @@
-use quadrel_core_tensor::Result;
+use quadrel_core_tensor::{Result, Tensor};
 use quadrel_layers::Tensors;
 use quadrel_train::data::{Batch, Dataset};
 
+use crate::batches::Samples;
 use crate::feed::{Feed, Options, Source, owned};
 use crate::totals::Totals;
 use crate::training::Runner;
@@ -56,16 +57,18 @@ impl Evaluate<'_> {
     /// Evaluates.
     pub fn run(self) -> Result<Logs> {
         let tester = &self.model.training("evaluate")?.tester;
-        evaluate(
-            self.model,
-            tester,
-            &mut Feed::open(self.model, &self.source, &self.options, Some(tester), "steps")?,
-        )
+        let mut feed = Feed::open(self.model, &self.source, &self.options, Some(tester), "steps")?;
+        evaluate(tester, &mut feed, |totals, batch| totals.add(tester.run(self.model, batch)?, batch.rows))
     }
 }
 
-pub(crate) fn evaluate(model: &Model, tester: &Runner, feed: &mut Feed<'_>) -> Result<Logs> {
+/// `step` adds the `tester`'s measures of a batch to the totals.
+pub(crate) fn evaluate(
+    tester: &Runner,
+    feed: &mut Feed<'_>,
+    step: impl Fn(&mut Totals, &Samples<&Tensor>) -> Result<()>,
+) -> Result<Logs> {
     let mut totals = Totals::default();
-    feed.for_each(|batch| totals.add(tester.run(model, batch)?, batch.rows))?;
+    feed.for_each(|batch| step(&mut totals, batch))?;
     totals.logs(&tester.findings().figures)
 }

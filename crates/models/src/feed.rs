@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use quadrel_core_tensor::{Error, Result, Tensor};
+use quadrel_core_tensor::{Error, Result, Spec, Tensor};
 use quadrel_layers::Tensors;
 use quadrel_train::data::{Batch, Cardinality, Column, Dataset, Parts};
 use quadrel_train::{Targets, in_range};
@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 
 use crate::batch_size::DEFAULT_ROWS;
 use crate::batches::Samples;
+use crate::distributed::Shard;
 use crate::training::{Findings, Runner};
 use crate::{Model, Snapshot};
 
@@ -62,6 +63,8 @@ pub struct Options {
     /// The only rows to draw.
     pub rows: Option<Range<usize>>,
     pub steps: Option<usize>,
+    /// The only part of each batch to draw.
+    pub shard: Option<Shard>,
 }
 
 /// The batches of one pass after another.
@@ -70,6 +73,7 @@ pub struct Feed<'a> {
     kind: Kind<'a>,
     /// Where an epoch ends, if not with the pass.
     limit: Option<usize>,
+    shard: Option<Shard>,
     /// What checking the data against the model found.
     pub findings: Findings,
 }
@@ -139,7 +143,7 @@ impl<'a> Feed<'a> {
                 (Kind::Stream(Stream { first: Some(first), ..stream }), findings)
             }
         };
-        Ok(Self { model, kind, limit: options.steps, findings })
+        Ok(Self { model, kind, limit: options.steps, shard: options.shard, findings })
     }
 
     /// How many batches an epoch has, if that is known.
@@ -151,6 +155,15 @@ impl<'a> Feed<'a> {
             }
             Kind::Stream(_) => None,
         })
+    }
+
+    /// The specs of one row of the inputs. Ask before drawing.
+    pub fn input_specs(&self) -> Vec<Spec> {
+        let samples = match &self.kind {
+            Kind::Rows(rows) => &rows.all,
+            Kind::Stream(stream) => stream.first.as_ref().expect("`open` draws the first batch"),
+        };
+        samples.layout.split(&samples.borrowed().specs(1))[0].to_vec()
     }
 
     /// The next batch of an epoch that has taken `step` so far. With a limit, epochs follow each other through
@@ -189,8 +202,13 @@ impl<'a> Feed<'a> {
     #[inline]
     fn next(&mut self) -> Result<Option<Samples<Tensor>>> {
         match &mut self.kind {
-            Kind::Rows(rows) => rows.next(),
-            Kind::Stream(stream) => stream.next(self.model, &self.findings.targets),
+            Kind::Rows(rows) => rows.next(self.shard),
+            Kind::Stream(stream) => match (stream.next(self.model, &self.findings.targets)?, self.shard) {
+                (Some(batch), Some(shard)) => {
+                    shard.pick(&batch, &Vec::from_iter(0..batch.rows as i32)).map(Some)
+                }
+                (batch, _) => Ok(batch),
+            },
         }
     }
 }
@@ -214,7 +232,7 @@ impl Options {
 
 impl Rows {
     #[inline]
-    fn next(&mut self) -> Result<Option<Samples<Tensor>>> {
+    fn next(&mut self, shard: Option<Shard>) -> Result<Option<Samples<Tensor>>> {
         if self.drawn == self.order.len() {
             self.drawn = 0;
             return Ok(None);
@@ -225,6 +243,9 @@ impl Rows {
         }
         let rows = &self.order[self.drawn..][..self.batch_size.min(self.order.len() - self.drawn)];
         self.drawn += rows.len();
+        if let Some(shard) = shard {
+            return shard.pick(&self.all, rows).map(Some);
+        }
         let is_all = rows.len() == self.all.rows && self.shuffle.is_none();
         Ok(Some(if is_all { self.all.clone() } else { self.all.pick(rows)? }))
     }

@@ -6,9 +6,10 @@ use quadrel_train::in_range;
 use crate::batch_size::DEFAULT_ROWS;
 use crate::callbacks::{Callback, Run};
 use crate::class_weights::ClassWeights;
+use crate::distributed::Replica;
 use crate::epochs::Epochs;
 use crate::feed::{Feed, Options, Source, owned};
-use crate::{History, Model};
+use crate::{History, Model, Reducer};
 
 /// Training.
 impl Model {
@@ -39,6 +40,7 @@ pub struct Fit<'a> {
     epochs: usize,
     verbose: bool,
     callbacks: Vec<Box<dyn Callback + 'a>>,
+    reducer: Option<&'a dyn Reducer>,
 }
 
 macro_rules! setters {
@@ -66,6 +68,7 @@ impl<'a> Fit<'a> {
             epochs: 1,
             verbose: true,
             callbacks: Vec::new(),
+            reducer: None,
         }
     }
 
@@ -111,12 +114,28 @@ impl<'a> Fit<'a> {
         self
     }
 
+    /// Trains together with other processes, such as those of `quadrel_mpi::World`.
+    ///
+    /// Each must be given all the data and the same options. They start from the state of rank 0 and split every batch
+    /// between them, so `batch_size` is that of all together. Only rank 0 shows progress and writes files.
+    pub fn distribute(self, reducer: &'a dyn Reducer) -> Self {
+        Self { reducer: Some(reducer), ..self }
+    }
+
     /// Trains. The options, the shapes and every label at hand are checked before the first weight moves.
-    pub fn run(mut self) -> Result<History> {
+    pub fn run(self) -> Result<History> {
+        let reducer = self.reducer;
+        self.train().inspect_err(|error| reducer.iter().for_each(|reducer| reducer.fail(error)))
+    }
+
+    fn train(mut self) -> Result<History> {
         self.model.training("fit")?;
         let validates = self.plan_validation()?;
         in_range("initial_epoch", self.initial_epoch, ..=self.epochs)?;
         let (model, training) = (&*self.model, self.model.training("fit")?);
+        let replica = self.reducer.map(|reducer| Replica::new(reducer, model, training)).transpose()?;
+        let shard = replica.map(Replica::shard);
+        (self.options.shard, self.validation.shard) = (shard, shard);
 
         let feed =
             Feed::open(model, &self.source, &self.options, Some(&training.trainer), "steps_per_epoch")?;
@@ -129,9 +148,13 @@ impl<'a> Fit<'a> {
             .transpose()?;
 
         let validation_freq = validates.then_some(self.validation_freq.unwrap_or(1));
-        let run = Run::new(model, training, self.initial_epoch..self.epochs, validation_freq);
+        let run = Run::new(model, training, replica, self.initial_epoch..self.epochs, validation_freq);
         let history = History { initial_epoch: self.initial_epoch, ..History::default() };
-        let Self { callbacks, verbose, .. } = self;
+        let Self { mut callbacks, mut verbose, .. } = self;
+        if run.rank() > 0 {
+            callbacks.retain(|callback| !callback.writes_files());
+            verbose = false;
+        }
         Epochs { run, feed, validation, class_weights, callbacks, verbose, history }.run()
     }
 

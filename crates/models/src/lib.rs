@@ -5,6 +5,7 @@ mod batches;
 pub mod callbacks;
 mod class_weights;
 mod container;
+mod distributed;
 mod epochs;
 mod evaluate;
 mod feed;
@@ -27,6 +28,7 @@ mod totals;
 mod training;
 
 pub use crate::batches::NO_TARGETS;
+pub use crate::distributed::Reducer;
 pub use crate::evaluate::Evaluate;
 pub use crate::fit::Fit;
 pub use crate::functional::{Builder, Symbol};

@@ -10,6 +10,7 @@ use quadrel_train::optimizers::{LossScaling, Optimizer};
 use quadrel_train::{Objective, Weighting};
 
 use crate::batches::Layout;
+use crate::distributed::Portion;
 use crate::totals::Figure;
 use crate::training::Findings;
 use crate::{Model, Training};
@@ -26,6 +27,7 @@ pub struct BatchStep<'a> {
     pub y: &'a [&'a Tensor],
     /// None, one tensor for all targets, or one for each.
     pub sample_weight: &'a [&'a Tensor],
+    pub(crate) portion: Portion,
     training: &'a Training,
     findings: Findings,
     measures: Outputs,
@@ -43,11 +45,16 @@ struct Supervised<'a> {
 
 /// Forward, backward and update.
 pub fn train(step: &mut BatchStep<'_>) -> Result<Tensor> {
+    let (loss, gradients) = gradients(step)?;
+    step.optimizer.apply(&step.model.trainable_weights(), &gradients).map(|()| loss)
+}
+
+/// The loss, and its gradient for each trainable weight.
+pub fn gradients(step: &mut BatchStep<'_>) -> Result<(Tensor, Vec<Tensor>)> {
     let tape = Tape::start();
     let loss = step.measure(&step.model.pass(step.x, true)?, step.y)?;
-    let weights = step.model.trainable_weights();
-    step.optimizer.apply(&weights, &step.optimizer.gradients(tape, &loss, &weights)?)?;
-    Ok(loss)
+    let gradients = step.optimizer.gradients(tape, &loss, &step.model.trainable_weights())?;
+    Ok((loss, gradients))
 }
 
 pub fn test(step: &mut BatchStep<'_>) -> Result<Tensor> {
@@ -62,14 +69,15 @@ impl<'a> BatchStep<'a> {
         model: &'a Model,
         batch: &'a [&'a Tensor],
         layout: Layout,
-        function: &dyn Fn(&mut BatchStep<'_>) -> Result<Tensor>,
+        function: impl FnOnce(&mut BatchStep<'_>) -> Result<Tensor>,
     ) -> Result<(Outputs, Findings)> {
         let (training, [x, y, sample_weight]) = (model.training("step")?, layout.split(batch));
         let (optimizer, findings, measures) = (&training.optimizer, Findings::default(), Outputs::new());
         if model.uses_policy(Policy::MixedFloat16) && optimizer.loss_scaling().is_none() {
             optimizer.set_loss_scaling(LossScaling::default())?;
         }
-        let mut step = Self { model, optimizer, x, y, sample_weight, training, findings, measures };
+        let portion = Portion::Whole;
+        let mut step = Self { model, optimizer, x, y, sample_weight, portion, training, findings, measures };
         let loss = function(&mut step)?;
         step.measures.insert(0, loss.cast(DType::F32).mean(..));
         Ok((step.measures, step.findings))
@@ -100,7 +108,7 @@ impl<'a> BatchStep<'a> {
             let is_masked = counted.is_some() || weighting.mask.is_some();
             self.findings.depends_on_batches |=
                 is_masked || losses.rank() == 0 || reduction != Reduction::default();
-            let value = reduction.apply(losses, *weighting, counted.as_ref())?;
+            let value = self.portion.reduce(terms.len(), reduction, losses, *weighting, counted.as_ref())?;
             if several {
                 self.log(&format!("{prefix}loss"), &value);
             }
@@ -109,7 +117,8 @@ impl<'a> BatchStep<'a> {
         for weighted in [false, true] {
             outputs.iter().try_for_each(|output| self.report_metrics(output, weighted))?;
         }
-        let total = terms.into_iter().chain(pass.losses.iter().cloned()).reduce(|total, term| total + term);
+        let added = pass.losses.iter().map(|loss| self.portion.added(loss));
+        let total = terms.into_iter().chain(added).reduce(|total, term| total + term);
         total
             .ok_or_else(|| Error::argument("loss", "one from `compile`, or one that a layer adds", "neither"))
     }

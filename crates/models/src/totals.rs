@@ -77,6 +77,11 @@ impl Totals {
         Ok(())
     }
 
+    /// For measures that came from the host. Their totals then have the same bits whatever the device.
+    pub fn add_on_host(&mut self, measures: &[Tensor], rows: usize) -> Result<()> {
+        self.absorb(measures, 1, rows)
+    }
+
     /// It works on a copy, so that the final figures do not depend on when a progress bar looked.
     pub fn logs(&self, figures: &[Figure]) -> Result<Logs> {
         let mut totals = self.clone();

@@ -118,14 +118,23 @@ impl Runner {
     /// One step, as one program. It gives the loss and then the measures of its [`figures`](Findings::figures).
     #[inline]
     pub fn run(&self, model: &Model, samples: &Samples<&Tensor>) -> Result<Outputs> {
-        // The arguments' specs do not say where the targets begin.
-        let Layout { inputs, targets } = samples.layout;
-        self.replayer.call_variant((inputs as u64) << 32 | targets as u64, &samples.tensors, |batch| {
-            let (measures, findings) = BatchStep::run(model, batch, samples.layout, &*self.function)?;
-            self.check_targets(samples, findings.targets.iter().copied())?;
-            *self.known.lock() = (samples.layout, Arc::new(findings));
-            Ok(measures)
+        self.replayer.call_variant(samples.layout.variant(), &samples.tensors, |batch| {
+            self.trace(model, samples, batch, &*self.function)
         })
+    }
+
+    /// Runs `function` on `batch`, which stands for `samples` in a trace, and keeps what that finds.
+    pub fn trace(
+        &self,
+        model: &Model,
+        samples: &Samples<&Tensor>,
+        batch: &[&Tensor],
+        function: impl FnOnce(&mut BatchStep<'_>) -> Result<Tensor>,
+    ) -> Result<Outputs> {
+        let (measures, findings) = BatchStep::run(model, batch, samples.layout, function)?;
+        self.check_targets(samples, findings.targets.iter().copied())?;
+        *self.known.lock() = (samples.layout, Arc::new(findings));
+        Ok(measures)
     }
 
     #[inline]
@@ -146,7 +155,7 @@ impl Runner {
         }
         let mut trace = |rows: usize| {
             infer_specs(&samples.specs(rows), model.device(), |batch| {
-                BatchStep::run(model, batch, samples.layout, &step::test).map(|(measures, found)| {
+                BatchStep::run(model, batch, samples.layout, step::test).map(|(measures, found)| {
                     findings = found;
                     measures
                 })

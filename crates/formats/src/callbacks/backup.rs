@@ -75,6 +75,10 @@ impl Callback for BackupAndRestore {
         Ok(())
     }
 
+    fn writes_files(&self) -> bool {
+        true
+    }
+
     fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
         snapshot.keep("BackupAndRestore steps", &mut self.state)
     }

@@ -105,6 +105,10 @@ impl Callback for ModelCheckpoint {
         if self.save_freq.is_none() { self.save(run, run.step()) } else { Ok(()) }
     }
 
+    fn writes_files(&self) -> bool {
+        true
+    }
+
     fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
         snapshot.keep("ModelCheckpoint best", &mut self.state.best)?;
         snapshot.keep("ModelCheckpoint steps", &mut self.state.steps)

@@ -89,6 +89,10 @@ impl Callback for CSVLogger {
         self.write(&self.row([run.epoch().to_string()].into_iter().chain(figures)))
     }
 
+    fn writes_files(&self) -> bool {
+        true
+    }
+
     fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
         // The killed run may have written further rows, and this one may have emptied the file.
         let failed = |error| Error::file(&self.filename, error);

@@ -46,6 +46,12 @@ macro_rules! hooks {
             fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
                 Ok(())
             }
+
+            /// Whether it is there to write files. A [distributed](crate::Fit::distribute) run then calls it on rank 0
+            /// alone.
+            fn writes_files(&self) -> bool {
+                false
+            }
         }
 
         impl<C: Callback + ?Sized> Callback for &mut C {
@@ -55,6 +61,10 @@ macro_rules! hooks {
 
             fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
                 C::remember(self, snapshot)
+            }
+
+            fn writes_files(&self) -> bool {
+                C::writes_files(self)
             }
         }
 

@@ -6,6 +6,7 @@ use quadrel_core_tensor::{Error, Result, Tensor};
 use quadrel_train::metrics::Mode;
 use quadrel_train::optimizers::Optimizer;
 
+use crate::distributed::Replica;
 use crate::totals::Totals;
 use crate::{Logs, Model, Snapshot, Training};
 
@@ -15,6 +16,7 @@ type Receiver = Box<dyn FnOnce(&BTreeMap<String, Tensor>) -> Result<()>>;
 pub struct Run<'a> {
     model: &'a Model,
     pub(crate) training: &'a Training,
+    pub(crate) replica: Option<Replica<'a>>,
     pub(crate) epochs: Range<usize>,
     pub(crate) epoch: usize,
     pub(crate) step: usize,
@@ -32,6 +34,7 @@ impl<'a> Run<'a> {
     pub(crate) fn new(
         model: &'a Model,
         training: &'a Training,
+        replica: Option<Replica<'a>>,
         epochs: Range<usize>,
         validation_freq: Option<usize>,
     ) -> Self {
@@ -39,6 +42,7 @@ impl<'a> Run<'a> {
         Self {
             model,
             training,
+            replica,
             epochs,
             epoch,
             step: 0,
@@ -59,6 +63,11 @@ impl<'a> Run<'a> {
     /// Its optimizer.
     pub fn optimizer(&self) -> &'a Optimizer {
         &self.training.optimizer
+    }
+
+    /// Which process of a [distributed](crate::Fit::distribute) run this is, counting from 0. In any other run, 0.
+    pub fn rank(&self) -> usize {
+        self.replica.map_or(0, |replica| replica.reducer.rank())
     }
 
     /// The epoch, counting from 0.
@@ -107,6 +116,19 @@ impl<'a> Run<'a> {
     pub(crate) fn deliver(&mut self, snapshot: Option<Snapshot>) -> Result<()> {
         let Some(tensors) = snapshot.map(Snapshot::into_tensors) else { return Ok(()) };
         self.receivers.drain(..).try_for_each(|receiver| receiver(&tensors))
+    }
+
+    /// Whether a callback has ended the run, on any rank.
+    #[inline]
+    pub(crate) fn stops(&mut self) -> Result<bool> {
+        if let Some(replica) = self.replica {
+            self.stopping = replica.any(self.stopping)?;
+        }
+        Ok(self.stopping)
+    }
+
+    pub(crate) fn align_weights(&self) -> Result<()> {
+        self.replica.map_or(Ok(()), |replica| replica.align_weights(self.model))
     }
 
     pub(crate) fn validates_now(&self) -> bool {

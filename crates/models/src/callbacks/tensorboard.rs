@@ -76,6 +76,10 @@ impl Callback for TensorBoard {
             .try_for_each(|(file, values)| file.add(run.epoch(), values))
     }
 
+    fn writes_files(&self) -> bool {
+        true
+    }
+
     fn remember(&mut self, snapshot: &mut Snapshot) -> Result<()> {
         snapshot.keep("TensorBoard steps", &mut self.state.steps)
     }

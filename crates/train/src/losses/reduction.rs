@@ -42,4 +42,23 @@ impl Reduction {
             (Self::None, _) => weighted,
         })
     }
+
+    /// What [`apply`](Self::apply) divides the weighted sum by. Those of a batch's parts add up to its own, where it
+    /// takes a mean.
+    pub fn divisor(
+        self,
+        losses: &Tensor,
+        weighting: Weighting<'_>,
+        counted: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let losses = weighting.spread(losses.clone());
+        let (shape, device) = (losses.shape(), losses.device());
+        let mask = weighting.mask_for(shape, counted)?;
+        let counts = match self {
+            Self::SumOverBatchSize => mask.map(|mask| mask.broadcast_to(shape)),
+            Self::MeanWithSampleWeight => product(weighting.weights_for(shape)?, mask),
+            Self::Sum | Self::None => return Ok(Tensor::ones([], device)),
+        };
+        Ok(counts.map_or_else(|| Tensor::full([], shape.count() as f32, device), |counts| counts.sum(..)))
+    }
 }
