@@ -64,7 +64,7 @@ fn a_model_takes_half_inputs() -> Result<()> {
     assert_eq!(bits(&model.predict(&x)?), bits(&model.predict(x.cast(DType::F32))?));
     assert_eq!(bits(&model.apply(&x)?), bits(&model.apply(x.cast(DType::F32))?));
     model.compile(SGD::new(0.1), MeanSquaredError::new())?.metric(MeanAbsoluteError::new());
-    assert!(model.fit(&x, &x.slice((.., ..33))).verbose(false).run()?.epochs[0].loss.is_finite());
+    assert!(model.fit(&x, x.slice((.., ..33))).verbose(false).run()?.epochs[0].loss.is_finite());
     Ok(())
 }
 
