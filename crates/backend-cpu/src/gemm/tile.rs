@@ -137,9 +137,8 @@ unsafe fn tile<S: Isa, D: Dot<S>, const ROWS: usize, const VECTORS: usize>(
         };
     }
 
-    if let Touches { residual, stride, .. } = strip.touches
-        && !residual.is_null()
-    {
+    let Touches { residual, stride, .. } = strip.touches;
+    if !residual.is_null() {
         each!(|row, vector| prefetch(residual.wrapping_add((top + row) * stride + vector * S::LANES)));
     }
     // SAFETY: the strip is in bounds, and `c` and the bias are touched only up to its last column.
