@@ -9,7 +9,7 @@ use wgpu::{BindingType, BufferBindingType, TextureViewDimension};
 
 use crate::gpu::{Gpu, Turn};
 use crate::program::Source;
-use crate::shader::{Access, Through, assemble, sample_type};
+use crate::shader::{Access, Switches, Through, assemble, sample_type};
 
 const MAX_PIPELINES: usize = 4096;
 
@@ -32,8 +32,11 @@ impl Gpu {
         if let Some(pipeline) = known.get(&key) {
             return Ok(pipeline.clone());
         }
-        let (pipeline, bindings) =
-            self.scoped(0, || Ok(compile(&self.device, source, &key.1, self.target.options.poison_padding)))?;
+        let switches = Switches {
+            poison_padding: self.target.options.poison_padding,
+            spoils_f16_specials: self.device.adapter_info().name.contains("SwiftShader"),
+        };
+        let (pipeline, bindings) = self.scoped(0, || Ok(compile(&self.device, source, &key.1, switches)))?;
         let pipeline = Pipeline { number: turn.counters.compilations, pipeline, bindings };
         if known.len() >= MAX_PIPELINES {
             known.clear();
@@ -49,7 +52,7 @@ fn compile(
     device: &wgpu::Device,
     source: &Source,
     accesses: &[Access],
-    poison_padding: bool,
+    switches: Switches,
 ) -> (wgpu::ComputePipeline, wgpu::BindGroupLayout) {
     let types = [Some(buffer(BufferBindingType::Uniform))]
         .into_iter()
@@ -69,7 +72,7 @@ fn compile(
         wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&bindings)], ..Default::default() };
 
     let label = format!("{:?}", source.kernel);
-    let text = wgpu::ShaderSource::Wgsl(assemble(source, accesses, poison_padding).into());
+    let text = wgpu::ShaderSource::Wgsl(assemble(source, accesses, switches).into());
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: Some(&label),
         layout: Some(&device.create_pipeline_layout(&layout)),

@@ -63,12 +63,21 @@ pub fn sample_type(format: TextureFormat) -> TextureSampleType {
     }
 }
 
+/// What is fixed in all of a device's shaders.
+#[derive(Clone, Copy)]
+pub struct Switches {
+    pub poison_padding: bool,
+    /// In a half-float texture, SwiftShader stores infinity as NaN, and lets a NaN's bits into the next lane.
+    pub spoils_f16_specials: bool,
+}
+
 /// The `Params` that it declares are, in order: the texels of each uniform tensor; `zero` and
 /// `jobs`; each tensor's width and columns; and the program's own.
-pub fn assemble(source: &Source, accesses: &[Access], poison_padding: bool) -> String {
+pub fn assemble(source: &Source, accesses: &[Access], switches: Switches) -> String {
     let tensors = || source.tensors.iter().zip(accesses);
     let uniforms = tensors().filter(|(_, access)| access.through == Through::Uniform);
-    let mut text = format!("const POISON_PADDING = {poison_padding};\n\nstruct Params {{\n");
+    let mut text = format!("const POISON_PADDING = {};\n", switches.poison_padding);
+    text += &format!("const SPOILS_F16_SPECIALS = {};\n\nstruct Params {{\n", switches.spoils_f16_specials);
     text.extend(uniforms.map(|(name, _)| format!("    {name}_texels: array<Quad, 4>,\n")));
     let sizes = source.tensors.iter().flat_map(|name| [format!("{name}_width"), format!("{name}_columns")]);
     let words = ["zero", "jobs"].map(String::from).into_iter().chain(sizes).chain(source.parameters.clone());
@@ -121,6 +130,7 @@ fn accessor(name: &str, binding: usize, Access { layout, through, writes }: Acce
         };
         fill("$scalar", scalar);
         fill("$shift", shift);
+        fill("$is_f16", &(format == TextureFormat::Rgba16Float).to_string());
         fill("$format", storage_format(format).unwrap_or_default());
         fill("$coordinates", if odd_width { "by_dividing" } else { "by_shifting" });
     }

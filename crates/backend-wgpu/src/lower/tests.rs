@@ -12,7 +12,7 @@ use crate::layout::{Form, Layout};
 use crate::options::Target;
 use crate::pool::Key;
 use crate::program::Program;
-use crate::shader::{Access, assemble};
+use crate::shader::{Access, Switches, assemble};
 use crate::{Backing, Options, Packing, Tuning};
 
 /// Each operation, on every type that it takes.
@@ -189,7 +189,8 @@ fn every_shader_is_valid() {
             let access = |(form, writes): (Form, bool)| {
                 Access::new(form.layout, Key::new(form, &target).ok().filter(|_| writes || !uniforms), writes)
             };
-            let text = assemble(&program.source, &bindings.map(access).collect::<Vec<_>>(), uniforms);
+            let switches = Switches { poison_padding: uniforms, spoils_f16_specials: uniforms };
+            let text = assemble(&program.source, &bindings.map(access).collect::<Vec<_>>(), switches);
             if validated.insert(text.clone()) {
                 let module = naga::front::wgsl::parse_str(&text)
                     .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&text)));
